@@ -209,7 +209,7 @@ class Result(Struct, array_like=True, gc=False):
     judge_agreed: bool | None = None
 
 
-class Task(Struct, array_like=True):
+class Task(Struct, array_like=True, gc=False):
     """A scored task: everything that it adds to the tallies."""
 
     id: str

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from genai_prices import types as listed
@@ -24,6 +25,7 @@ Usage = tuple[int, int, int, int, int]
 
 # Rates are held a million times finer than money, so that a converted price is rounded once, at the end.
 _FINE = 10**6
+_HALF_FINE = _FINE // 2
 _NS = 10**9
 _CACHED_NAMES = 4096
 _LONGEST_NAME = 512
@@ -72,23 +74,45 @@ def provider_at(url: str) -> str | None:
     return next((each.id for each in _providers().values() if re.match(each.api_pattern, url)), None)
 
 
-class _Band(NamedTuple):
-    """Prices per token, for calls whose input is above a threshold. None where the price is not known."""
-
-    above: int
-    input: int | None
-    output: int | None
-    cache_read: int
-    cache_write: int
-    cache_write_1h: int
+_TOKEN_PRICES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+_Band = tuple[int, int | None, int | None, int, int, int]
+"""A threshold, then the _TOKEN_PRICES of calls whose input is above it. None where the price is not known."""
 
 
-class _Rates(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Rates:
     source: str
     bands: tuple[_Band, ...]
     """The highest threshold first. Empty if tokens are not what is charged for."""
     per_call: int
     per_second: int
+
+    def cost(self, start_ns: int, duration_ns: int, usage: Usage | None) -> tuple[int, str] | None:
+        total = self.per_call + _HALF_FINE
+        if self.bands:
+            if usage is None:
+                return None
+            tokens_in, tokens_out, read, written, written_1h = usage
+            fresh = tokens_in - read - written
+            # Counts that contradict each other, or are all zero, are no usage.
+            if fresh < 0 or tokens_out < 0 or read < 0 or not 0 <= written_1h <= written:
+                return None
+            if not (tokens_in or tokens_out):
+                return None
+            for band in self.bands:
+                if tokens_in > band[0]:
+                    break
+            _, per_in, per_out, per_read, per_write, per_write_1h = band
+            if (per_in is None and tokens_in) or (per_out is None and tokens_out):
+                return None
+            total += fresh * (per_in or 0) + tokens_out * (per_out or 0)
+            if read:
+                total += read * per_read
+            if written:
+                total += (written - written_1h) * per_write + written_1h * per_write_1h
+        if self.per_second and duration_ns > 0:
+            total += self.per_second * duration_ns // _NS
+        return total // _FINE, self.source
 
 
 class PriceList:
@@ -108,34 +132,12 @@ class PriceList:
 
         Without usage, only a price that charges nothing for tokens applies.
         """
-        if len(model) + len(provider) + len(tier) > _LONGEST_NAME:
-            return None
-        rates = self._rates(model, provider, tier)
-        if isinstance(rates, _Schedule):
-            rates = _rates_in_period(rates, start_ns // rates.period_ns)
-        if rates is None:
-            return None
-        source, bands, total, per_second = rates
-        if bands:
-            if usage is None:
-                return None
-            tokens_in, tokens_out, read, written, written_1h = usage
-            fresh = tokens_in - read - written
-            # Counts that contradict each other, or are all zero, are no usage.
-            if (fresh | tokens_out | read | written_1h | (written - written_1h)) < 0 or not (tokens_in or tokens_out):
-                return None
-            for band in bands:
-                if tokens_in > band[0]:
-                    break
-            _, per_in, per_out, per_read, per_write, per_write_1h = band
-            if (per_in is None and tokens_in) or (per_out is None and tokens_out):
-                return None
-            total += fresh * (per_in or 0) + tokens_out * (per_out or 0)
-            if fresh != tokens_in:
-                total += read * per_read + (written - written_1h) * per_write + written_1h * per_write_1h
-        if per_second and duration_ns > 0:
-            total += per_second * duration_ns // _NS
-        return (total + _FINE // 2) // _FINE, source
+        rates = self.rates(model, provider, tier)
+        return rates.cost(start_ns, duration_ns, usage) if rates else None
+
+    def rates(self, model: str, provider: str, tier: str) -> Rates | Schedule | None:
+        """The look-up half of `llm_cost`, for a caller that keeps it."""
+        return self._rates(model, provider, tier) if len(model) + len(provider) + len(tier) <= _LONGEST_NAME else None
 
     def has_own_price(self, model: str, provider: str) -> bool:
         """Whether the user's list prices this model."""
@@ -146,9 +148,9 @@ class PriceList:
         rates = self._tools.get(name)
         if rates is None:
             return None
-        return (rates.per_call + rates.per_second * max(duration_ns, 0) // _NS + _FINE // 2) // _FINE
+        return (rates.per_call + rates.per_second * max(duration_ns, 0) // _NS + _HALF_FINE) // _FINE
 
-    def _find_rates(self, model: str, provider: str, tier: str) -> _Rates | _Schedule | None:
+    def _find_rates(self, model: str, provider: str, tier: str) -> Rates | Schedule | None:
         tier = tier.lower()
         if price := self._own_price(model, provider):
             return _own_rates(price, self._config, tier)
@@ -185,23 +187,23 @@ def _band(above: int, per_million: list[Decimal | None], factor: Decimal = Decim
     tokens_in, out, read, write, write_1h = (None if p is None else round(p * factor * PICO) for p in per_million)
     read = (tokens_in or 0) if read is None else read
     write = (tokens_in or 0) if write is None else write
-    return _Band(above, tokens_in, out, read, write, write if write_1h is None else write_1h)
+    return above, tokens_in, out, read, write, write if write_1h is None else write_1h
 
 
-def _own_rates(price: ModelPrice, config: Config, tier: str) -> _Rates:
+def _own_rates(price: ModelPrice, config: Config, tier: str) -> Rates:
     to_usd = 1 / config.rate(price.currency)
     factor = to_usd * (price.batch_factor if tier == "batch" else 1)
-    base = [getattr(price, field) for field in _Band._fields[1:]]
+    base = [getattr(price, field) for field in _TOKEN_PRICES]
     if price.per_call is not None or price.per_second is not None:
         base[:2] = [rate or Decimal(0) for rate in base[:2]]
     bands = [_band(-1, base, factor)]
     if long := price.long_context:
-        stated = [getattr(long, field) for field in _Band._fields[1:]]
+        stated = [getattr(long, field) for field in _TOKEN_PRICES]
         rates = [usual if rate is None else rate for rate, usual in zip(stated, base, strict=True)]
         bands.insert(0, _band(long.above, rates, factor))
     charges_tokens = any(rate != 0 for band in bands for rate in band[1:])
     per_call, per_second = (round((p or 0) * to_usd * PICO * _FINE) for p in (price.per_call, price.per_second))
-    return _Rates("list", tuple(bands) if charges_tokens else (), per_call, per_second)
+    return Rates("list", tuple(bands) if charges_tokens else (), per_call, per_second)
 
 
 # The bundled list. Its own look-up is not used: that remembers every miss, and matches names loosely.
@@ -251,14 +253,18 @@ def _is_loose(name: str, model: listed.ModelInfo) -> bool:
     return model.id.lower() not in (name, stem) and model.is_match(stem[:-1])
 
 
-class _Schedule:
+class Schedule:
     """A bundled price that depends on the date or the hour."""
 
     def __init__(self, model: listed.ModelInfo, context: dict[str, str], period_ns: int) -> None:
         self.model, self.context, self.period_ns = model, context, period_ns
 
+    def cost(self, start_ns: int, duration_ns: int, usage: Usage | None) -> tuple[int, str] | None:
+        rates = _rates_in_period(self, start_ns // self.period_ns)
+        return rates.cost(start_ns, duration_ns, usage) if rates else None
 
-def _schedule(provider: listed.Provider, model: listed.ModelInfo, tier: str) -> _Rates | _Schedule | None:
+
+def _schedule(provider: listed.Provider, model: listed.ModelInfo, tier: str) -> Rates | Schedule | None:
     from genai_prices.types import TimeOfDateConstraint
 
     # A model that a host resells is listed under its maker, whose discounts the host need not give.
@@ -276,15 +282,15 @@ def _schedule(provider: listed.Provider, model: listed.ModelInfo, tier: str) -> 
     if not any(constraints):
         return _listed_rates(model, context, 0)
     by_hour = any(isinstance(each, TimeOfDateConstraint) for each in constraints)
-    return _Schedule(model, context, _QUARTER_HOUR_NS if by_hour else _DAY_NS)
+    return Schedule(model, context, _QUARTER_HOUR_NS if by_hour else _DAY_NS)
 
 
 @lru_cache(4 * _CACHED_NAMES)
-def _rates_in_period(schedule: _Schedule, period: int) -> _Rates | None:
+def _rates_in_period(schedule: Schedule, period: int) -> Rates | None:
     return _listed_rates(schedule.model, schedule.context, period * schedule.period_ns)
 
 
-def _listed_rates(model: listed.ModelInfo, context: dict[str, str], at_ns: int) -> _Rates | None:
+def _listed_rates(model: listed.ModelInfo, context: dict[str, str], at_ns: int) -> Rates | None:
     from genai_prices.types import TieredPrices
 
     if isinstance(model.prices, list) and not model.prices:
@@ -293,12 +299,12 @@ def _listed_rates(model: listed.ModelInfo, context: dict[str, str], at_ns: int) 
     price = model.get_prices(when, context)
     if "processing" in context and price == model.get_prices(when):
         return None  # the list's batch rates start later
-    stated = [getattr(price, f"{field}_mtok") for field in _Band._fields[1:]]
+    stated = [getattr(price, f"{field}_mtok") for field in _TOKEN_PRICES]
     per_thousand_calls = price.requests_kcount
     per_call = round(per_thousand_calls * PICO * _FINE / 1000) if isinstance(per_thousand_calls, Decimal) else 0
     if not any(stated):
         # An empty price is either free or not known, and only the name tells which.
-        return _Rates("bundled", (), per_call, 0) if per_call or model.id.endswith(":free") else None
+        return Rates("bundled", (), per_call, 0) if per_call or model.id.endswith(":free") else None
 
     def rate_above(rate: Decimal | TieredPrices | None, tokens: int) -> Decimal | None:
         if not isinstance(rate, TieredPrices):
@@ -307,4 +313,4 @@ def _listed_rates(model: listed.ModelInfo, context: dict[str, str], at_ns: int) 
 
     starts = {-1} | {tier.start for rate in stated if isinstance(rate, TieredPrices) for tier in rate.tiers}
     bands = (_band(start, [rate_above(rate, start) for rate in stated]) for start in sorted(starts, reverse=True))
-    return _Rates("bundled", tuple(bands), per_call, 0)
+    return Rates("bundled", tuple(bands), per_call, 0)

@@ -96,39 +96,53 @@ def record(revision: Revision, items: list[Feedback], unwritten: list[Row]) -> C
     return counts
 
 
-def follow(revision: Revision, changes: list[Change]) -> None:
-    """Place again the feedback that these changes to tasks may concern."""
-    sql = revision.sql
-    traces, gone, added = set(), [], []
-    for trace, old, new in changes:
-        if old and new and (old.start, old.scenario, old.refs) == (new.start, new.scenario, new.refs):
-            continue
-        traces.add(trace)
-        if old and old.refs:
-            gone += [(ref, old.start, trace, old.id) for ref in old.refs]
-        if new and new.refs:
-            added += [(ref, new.start, trace, new.id) for ref in new.refs]
-    sql.run_many(DELETE_REF, gone)
-    sql.run_many("INSERT INTO refs VALUES (?, ?, ?, ?)", sorted(added))
-    if not traces or not sql.run("SELECT 1 FROM feedback LIMIT 1"):
-        return
+class Follower:
+    """Places again the feedback that changes to tasks may concern."""
 
-    rows = sql.among(_BY_TARGET, [f"t:{trace.hex()}" for trace in traces])
-    rows += sql.among(
-        _BY_ID, [key for trace in traces for task in revision.stored_tasks(trace).values() for key in task.credits]
-    )
-    starts: dict[str, list[int]] = {}
-    for ref, start, _, _ in gone + added:
-        starts.setdefault(ref, []).append(start)
-    # Only what falls between these tasks and the next with the same reference can change hands.
-    rows += sql.with_values(
-        f"""WITH moved (ref, key, first_start, last_start) AS (VALUES {{}})
-        SELECT {_COLUMNS} FROM moved CROSS JOIN feedback WHERE target = key AND latest >= first_start AND latest <=
-        COALESCE((SELECT MIN(start) FROM refs WHERE refs.ref = moved.ref AND start > last_start), {_NEVER})""",
-        [(ref, f"r:{ref}", min(times), max(times)) for ref, times in starts.items()],
-    )
-    items, places = _stored(rows)
-    _place(revision, items.values(), places)
+    def __init__(self, revision: Revision) -> None:
+        self._revision = revision
+        self._has_feedback = bool(revision.sql.run("SELECT 1 FROM feedback LIMIT 1"))
+        self._moved: dict[str, list[int]] = defaultdict(list)
+        """By reference, the starts of the tasks that gained or lost it."""
+
+    def follow(self, changes: list[Change]) -> None:
+        """Feedback that these tasks had, and that which names their traces."""
+        revision, sql = self._revision, self._revision.sql
+        traces, gone, added = set(), [], []
+        for trace, old, new in changes:
+            if old is not None:
+                if new is not None and (old.start, old.scenario, old.refs) == (new.start, new.scenario, new.refs):
+                    continue
+                gone += [(ref, old.start, trace, old.id) for ref in old.refs]
+            if new is not None and new.refs:
+                added += [(ref, new.start, trace, new.id) for ref in new.refs]
+            traces.add(trace)
+        sql.run_many(DELETE_REF, gone)
+        sql.run_many("INSERT INTO refs VALUES (?, ?, ?, ?)", sorted(added))
+        if not (traces and self._has_feedback):
+            return
+        for ref, start, _, _ in gone + added:
+            self._moved[ref].append(start)
+        rows = sql.among(_BY_TARGET, [f"t:{trace.hex()}" for trace in traces])
+        rows += sql.among(
+            _BY_ID, [key for trace in traces for task in revision.stored_tasks(trace).values() for key in task.credits]
+        )
+        self._place(rows)
+
+    def follow_refs(self) -> None:
+        """Last, since one reference may have many tasks. Only what falls between them and its next can change hands."""
+        rows = self._revision.sql.with_values(
+            f"""WITH moved (ref, key, first_start, last_start) AS (VALUES {{}})
+            SELECT {_COLUMNS} FROM moved CROSS JOIN feedback WHERE target = key AND latest >= first_start AND latest <=
+            COALESCE((SELECT MIN(start) FROM refs WHERE refs.ref = moved.ref AND start > last_start), {_NEVER})""",
+            [(ref, f"r:{ref}", min(starts), max(starts)) for ref, starts in self._moved.items()],
+        )
+        self._place(rows)
+
+    def _place(self, rows: list[Row]) -> None:
+        if rows:
+            items, places = _stored(rows)
+            _place(self._revision, items.values(), places)
 
 
 DELETE_REF = "DELETE FROM refs WHERE ref = ? AND start = ? AND trace = ? AND task = ?"

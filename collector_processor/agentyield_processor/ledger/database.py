@@ -5,14 +5,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from agentyield_processor.errors import UserError
 
 Row = tuple[Any, ...]
 _CHUNK_SIZES = (512, 64, 8)
+_Item = TypeVar("_Item")
 
 
 class LedgerError(UserError):
@@ -23,7 +24,13 @@ class Unavailable(LedgerError):
     """It may work later: the disk is full, or the database is busy or away."""
 
 
-def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+def chunked(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+def _statement_sized(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """Of few different sizes, so that each statement is compiled once and then found in the cache."""
     at = 0
     for size in _CHUNK_SIZES:
@@ -64,14 +71,14 @@ class Transaction:
     def among(self, sql: str, keys: Collection[Any], *parameters: Any) -> list[Row]:
         """Run it with the keys, after the other parameters, in place of `{}`."""
         rows = []
-        for chunk in _chunks(sorted(keys)):  # in order, so that neighbours share pages
+        for chunk in _statement_sized(sorted(keys)):  # in order, so that neighbours share pages
             rows += self._run(sql.format(",".join("?" * len(chunk))), (*parameters, *chunk))
         return rows
 
     def with_values(self, sql: str, values: Sequence[Row]) -> list[Row]:
         """Run it with these rows in place of the `{}` of `VALUES {}`."""
         rows = []
-        for chunk in _chunks(values):
+        for chunk in _statement_sized(values):
             marks = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))
             rows += self._run(sql.format(marks), list(chain.from_iterable(chunk)))
         return rows
@@ -128,11 +135,14 @@ class Sqlite(Database):
 
     def _connect(self, cache_megabytes: int) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout=self._wait, isolation_level=None, check_same_thread=False)
+        connection.execute("PRAGMA page_size = 8192")  # of a new file
         connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA temp_store = MEMORY")  # or each statement of many rows writes its undo log to a file
+        connection.execute("PRAGMA secure_delete = FAST")
         connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'OFF'}")
         connection.execute(f"PRAGMA cache_size = {-1024 * cache_megabytes}")
         # Rarer checkpoints write a busy index page once instead of many times.
-        connection.execute("PRAGMA wal_autocheckpoint = 16384")
+        connection.execute("PRAGMA wal_autocheckpoint = 8192")
         connection.execute(f"PRAGMA journal_size_limit = {128 << 20}")
         return connection
 

@@ -7,16 +7,14 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from agentyield_processor.ledger import schema
 from agentyield_processor.ledger.database import Database
 from agentyield_processor.records import PackedBatch
+from agentyield_processor.scoring.trace import unpack_batch
 
 Receipt = tuple[int, int]
 """A row's number and when it came. A number alone can be used again."""
 
-_unpack = msgspec.msgpack.Decoder(PackedBatch).decode
 _TAKE_ROWS = 20_000
 
 
@@ -51,7 +49,7 @@ class Inbox:
                 if (size := size - length) <= 0:
                     break
             rows = sql.among("SELECT seq, received, batch FROM inbox WHERE seq IN ({})", chosen)
-        return [(seq, received) for seq, received, _ in rows], [_unpack(batch) for _, _, batch in rows]
+        return [(seq, received) for seq, received, _ in rows], [unpack_batch(batch) for _, _, batch in rows]
 
     def discard(self, receipts: Sequence[Receipt]) -> None:
         if receipts:

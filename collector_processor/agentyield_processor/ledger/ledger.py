@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
@@ -14,22 +14,23 @@ from msgspec import Raw
 
 from agentyield.config import Config
 from agentyield_processor.ledger import attribution, retention, schema
-from agentyield_processor.ledger.database import Database, LedgerError, Row, Sqlite, Transaction
+from agentyield_processor.ledger.database import Database, LedgerError, Row, Sqlite, Transaction, chunked
 from agentyield_processor.ledger.inbox import Inbox
 from agentyield_processor.ledger.reading import Snapshot
 from agentyield_processor.ledger.revision import Revision
-from agentyield_processor.ledger.settling import Arrivals, park, settle, steps_in
+from agentyield_processor.ledger.settling import Arrivals, park, settle
 from agentyield_processor.records import SECOND, Batch, Feedback, PackedBatch, Step
 from agentyield_processor.scoring.policy import Policy
+from agentyield_processor.scoring.trace import ScoredTrace, pack, unpack_batch
 
 if TYPE_CHECKING:
     from agentyield_processor.ledger.postgres import Postgres
 
 LEDGER_FILE, INBOX_FILE = "ledger.db", "inbox.db"
 _SETTLE_BYTES = 2 << 20
-_SETTLE_SPANS = 16_000
 _TRACES_AT_ONCE = 2000
-_FEEDBACK_AT_ONCE = 10_000
+_FEEDBACK_AT_ONCE = 512
+_BULK_FEEDBACK = 10_000
 
 
 class Ledger:
@@ -164,8 +165,8 @@ class Ledger:
         """Score batches at once, without the inbox."""
         group, size = [], 0
         for batch in batches:
-            group.append(batch)
-            if (size := size + batch.size) >= _SETTLE_SPANS:
+            group.append(unpack_batch(packed := pack(batch)))  # as bytes, a round's steps take a tenth of the memory
+            if (size := size + len(packed)) >= _SETTLE_BYTES:
                 with self.database.writing() as sql:
                     self._settle(sql, group)
                 group, size = [], 0
@@ -175,7 +176,7 @@ class Ledger:
 
     def add_traces(
         self,
-        arrivals: Arrivals,
+        traces: Mapping[bytes, list[Step] | ScoredTrace],
         *,
         abandon: bool = False,
         duplicates: int = 0,
@@ -184,8 +185,9 @@ class Ledger:
         """Take steps that were grouped, and perhaps scored, elsewhere. Taking them twice changes no figure.
 
         With `abandon`, their missing roots are not waited for. The other two count what was dropped on the way here;
-        `rejected` is by an id among the arrivals, and counts only the first time that the id is seen.
+        `rejected` is by an id among the traces, and counts only the first time that the id is seen.
         """
+        arrivals: Arrivals = {key: [pack(each)] if isinstance(each, list) else each for key, each in traces.items()}
         with self.database.writing() as sql, self._revising(sql) as revision:
             revision.health["spans_duplicate"] += duplicates
             counted = {key for (key,) in sql.among("SELECT id FROM traces WHERE id IN ({})", rejected or ())}
@@ -194,16 +196,12 @@ class Ledger:
                     revision.health.update({f"spans_rejected\t{reason}": count for reason, count in counts.items()})
             settle(revision, arrivals if abandon else park(revision, arrivals), abandon=abandon)
 
-    def _settle(self, sql: Transaction, batches: Sequence[Batch | PackedBatch]) -> None:
-        arrivals: dict[bytes, list[Step] | Raw] = {}
+    def _settle(self, sql: Transaction, batches: Sequence[PackedBatch]) -> None:
+        arrivals: dict[bytes, list[bytes | Raw]] = defaultdict(list)
         with self._revising(sql) as revision:
             for batch in batches:
                 for trace, steps in batch.traces.items():
-                    if trace in arrivals:
-                        arrivals[trace] = gathered = steps_in(arrivals[trace])
-                        gathered += steps_in(steps)
-                    else:
-                        arrivals[trace] = steps if isinstance(steps, Raw) else list(steps)
+                    arrivals[trace].append(steps)
                 for reason, count in batch.rejected.items():
                     revision.health[f"spans_rejected\t{reason}"] += count
             settle(revision, park(revision, arrivals))
@@ -226,14 +224,15 @@ class Ledger:
         counts: Counter[str] = Counter()
         items = attribution.latest_versions(feedback)
         unwritten: list[Row] = []
-        is_bulk = len(items) > _FEEDBACK_AT_ONCE
+        is_bulk = len(items) > _BULK_FEEDBACK
         with self.database.bulk_writing() if is_bulk else self.database.writing() as sql:
             if is_bulk:
                 items = attribution.in_task_order(sql, items, self.database.arrival_order)
-            for at in range(0, len(items), _FEEDBACK_AT_ONCE):
-                with self._revising(sql) as revision:
-                    counts.update(attribution.record(revision, chunk := items[at : at + _FEEDBACK_AT_ONCE], unwritten))
-                progress(len(chunk))
+            with self._revising(sql) as revision:
+                for chunk in chunked(items, _FEEDBACK_AT_ONCE):
+                    counts.update(attribution.record(revision, chunk, unwritten))
+                    revision.flush()
+                    progress(len(chunk))
             attribution.write(sql, unwritten)
         return counts
 
@@ -252,7 +251,7 @@ class Ledger:
         after: str | None = ""
         while after is not None:
             with self.database.writing() as sql, self._revising(sql) as revision:
-                after = attribution.place_again(revision, after, _FEEDBACK_AT_ONCE)
+                after = attribution.place_again(revision, after, _BULK_FEEDBACK)
 
     def prune(self) -> int:
         """Forget some of the traces that are past retention, and say how many."""

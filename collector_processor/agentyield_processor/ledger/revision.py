@@ -8,9 +8,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from agentyield_processor.ledger import tallies
-from agentyield_processor.ledger.database import Row, Transaction
-from agentyield_processor.ledger.tallies import Change, encode
+from agentyield_processor.ledger.database import Row, Transaction, chunked
+from agentyield_processor.ledger.tallies import Change, TallyWriter, encode
 from agentyield_processor.records import CONVERSATION, SECOND, TURN, Credit, Task
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import as_turn, conversation_of, result_of
@@ -29,6 +28,8 @@ _decode_sealed = msgspec.json.Decoder(list[_SealedTask]).decode
 Tasks = dict[str, Task]
 _NO_TASKS: Tasks = {}
 """Those of a trace that is not stored."""
+TRACES_AT_ONCE = 64
+"""So few stay in the processor's cache from being read to being written, which halves the time that each takes."""
 
 
 class Revision:
@@ -40,6 +41,8 @@ class Revision:
         self._changed: dict[bytes, Tasks] = {}
         self._scored: dict[bytes, ScoredTrace] = {}
         self._credited: dict[tuple[bytes, str], Task] = {}
+        self._turns: dict[bytes, dict[str, Task | None]] = defaultdict(dict)
+        self._tallies = TallyWriter(sql, now, self.abandon_after)
 
     def load(self, traces: Iterable[bytes], *, for_feedback: bool = True) -> None:
         if wanted := {trace for trace in traces if trace not in self._stored}:
@@ -60,13 +63,20 @@ class Revision:
         """A loaded trace's tasks as they now stand, by id."""
         return self._changed[trace] if trace in self._changed else self._stored[trace]
 
-    def replace(self, trace: bytes, scored: ScoredTrace) -> None:
-        """Give a loaded trace new steps and tasks. A task that stays keeps its feedback."""
-        self._scored[trace] = scored
-        self._changed[trace] = tasks = {task.id: task for task in scored.tasks}
-        for key, old in self._stored[trace].items():
-            if old.credits and key in tasks:
-                self.credits(trace, key).update(old.credits)
+    def stored_among(self, traces: Iterable[bytes]) -> list[bytes]:
+        return [trace for trace in traces if self._stored[trace] is not _NO_TASKS]
+
+    def replace(self, scored: dict[bytes, ScoredTrace]) -> None:
+        """Give loaded traces new steps and tasks. A task that stays keeps its feedback."""
+        self._scored |= scored
+        for trace, result in scored.items():
+            self._changed[trace] = tasks = {}
+            for task in result.tasks:
+                tasks[task.id] = task
+            if self._stored[trace]:
+                for key, old in self._stored[trace].items():
+                    if old.credits and key in tasks:
+                        self.credits(trace, key).update(old.credits)
 
     def credits(self, trace: bytes, task_id: str) -> dict[str, Credit]:
         """A task's feedback, to be changed in place."""
@@ -78,65 +88,78 @@ class Revision:
             self._credited[trace, task_id] = tasks[task_id] = task = replace(task, credits=dict(task.credits))
         return task.credits
 
-    def changes(self, traces: Iterable[bytes]) -> list[Change]:
-        found = []
-        for trace in traces:
-            old, new = self._stored[trace], self._changed[trace]
-            if not old:
-                found += [Change(trace, None, task) for task in new.values()]
+    def changes(self) -> list[Change]:
+        """Since the last flush."""
+        found: list[Change] = []
+        for trace, new in self._changed.items():
+            if old := self._stored[trace]:
+                for key in old | new:
+                    if (was := old.get(key)) != (now := new.get(key)):
+                        found.append((trace, was, now))
             else:
-                found += [
-                    Change(trace, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)
-                ]
+                for task in new.values():
+                    found.append((trace, None, task))
         return found
 
-    def store(self) -> None:
-        for task in self._credited.values():
+    def flush(self) -> None:
+        """Write the traces that were changed, and forget all that were loaded."""
+        for (trace, _), task in self._credited.items():
             task.result = result_of(task, self.policy.rules(task.scenario).settings)
-        changes = self.changes(self._changed)
-        # A new config can change what a conversation's outcomes come to, and leave each turn's as it was.
-        turns = [Change(trace, None, task) for (trace, _), task in self._credited.items() if task.role == TURN]
-        changes += self.changes(self._revise_conversations(turns + changes))
+            # A new config can change what a conversation's outcomes come to, and leave each turn's as it was.
+            if task.role == TURN and self._changed[trace].get(task.id) is task:
+                self._note_turn(trace, task, as_turn(task))
+        changes = self.changes()
+        for trace, old, new in changes:
+            if old is not None and old.role == TURN:
+                self._note_turn(trace, old, None)
+            if new is not None and new.role == TURN:
+                self._note_turn(trace, new, as_turn(new))
         self._store_traces()
         self._store_index(changes)
-        tallies.apply(self.sql, changes, self.now, self.abandon_after)
+        self._tallies.count(changes)
+        for held in (self._stored, self._changed, self._scored, self._credited):
+            held.clear()
+
+    def store(self) -> None:
+        self.flush()
+        for keys in chunked(self._turns, TRACES_AT_ONCE):
+            self._revise_conversations(keys)
+            self.flush()
+        self._turns.clear()
+        self._tallies.write()
         self.sql.run_many(
             "INSERT INTO health VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET total = health.total + excluded.total",
             [item for item in self.health.items() if item[1]],
         )
 
-    def _revise_conversations(self, changes: list[Change]) -> list[bytes]:
+    def _note_turn(self, trace: bytes, task: Task, kept: Task | None) -> None:
+        name = f"{task.scenario}\t{task.conversation}\t{task.holdout}".encode()
+        self._turns[b"c" + hashlib.blake2b(name, digest_size=16).digest()][trace.hex() + task.id] = kept
+
+    def _revise_conversations(self, keys: list[bytes]) -> None:
         """A conversation is kept like a trace that has one task and no steps."""
-        edits: dict[bytes, dict[str, Task | None]] = defaultdict(dict)
-        for trace, old, new in changes:
-            for task in (old, new):
-                if task is not None and task.role == TURN:
-                    name = f"{task.scenario}\t{task.conversation}\t{task.holdout}".encode()
-                    key = b"c" + hashlib.blake2b(name, digest_size=16).digest()
-                    edits[key][trace.hex() + task.id] = as_turn(task) if task is new else None
-        self.load(edits, for_feedback=False)
-        for key, edited in edits.items():
+        self.load(keys, for_feedback=False)
+        for key in keys:
             kept = {name: turn for stored in self._stored[key].values() for name, turn in stored.turns.items()}
-            turns = {name: turn for name, turn in sorted((kept | edited).items()) if turn is not None}
+            turns = {name: turn for name, turn in sorted((kept | self._turns[key]).items()) if turn is not None}
             whole = [
                 conversation_of(turns, self.policy.rules(turn.scenario).settings) for turn in [*turns.values()][:1]
             ]
             self._scored[key] = ScoredTrace(pack([]), 0, whole, [], [])
             self._changed[key] = {task.id: task for task in whole}
-        return list(edits)
 
     def _store_traces(self) -> None:
         new: list[Row] = []
         whole: list[Row] = []
         tasks_only = []
-        for trace in sorted(self._changed):
-            tasks = encode(list(self._changed[trace].values()))
+        for trace, changed in self._changed.items():
+            tasks = bytearray(encode([*changed.values()]))  # sqlite3 binds one at once, and bytes by a detour
             if (scored := self._scored.get(trace)) is None:
                 tasks_only.append((tasks, trace))
             else:
                 relevant = bool(scored.tasks or scored.pending or scored.copies or scored.unscorable)
                 rows = new if self._stored[trace] is _NO_TASKS else whole  # a plain insert is the quicker
-                rows.append((trace, int(relevant), self.now, scored.size, tasks, scored.steps))
+                rows.append((trace, int(relevant), self.now, scored.size, tasks, bytearray(scored.steps)))
         self.sql.run_many("UPDATE traces SET tasks = ? WHERE id = ?", tasks_only)
         self.sql.run_many("INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?)", new)
         self.sql.with_values(

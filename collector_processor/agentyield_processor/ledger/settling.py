@@ -1,12 +1,14 @@
 """Brings new steps together with those stored, and scores the traces that they change."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
+from itertools import chain
 
 from msgspec import Raw
 
 from agentyield_processor.ledger import attribution, twins
-from agentyield_processor.ledger.revision import Revision
+from agentyield_processor.ledger.database import chunked
+from agentyield_processor.ledger.revision import TRACES_AT_ONCE, Revision
 from agentyield_processor.ledger.schema import LARGE_TRACE
 from agentyield_processor.records import AGENT, Step
 from agentyield_processor.scoring.assemble import assemble, copies_in
@@ -16,79 +18,113 @@ from agentyield_processor.scoring.trace import ScoredTrace, distinct, pack, scor
 MAX_SPANS_PER_TRACE = 200_000
 _REST_PER_STEP = 150_000  # nanoseconds
 
-Arrivals = Mapping[bytes, list[Step] | Raw | ScoredTrace]
-"""By trace id: its new steps, perhaps packed, or those steps already scored as if they were all."""
+Arrivals = Mapping[bytes, list[bytes | Raw] | ScoredTrace]
+"""By trace id: packed lists of its new steps, or those steps already scored as if they were all."""
 
 
-def steps_in(arrived: list[Step] | Raw | ScoredTrace) -> list[Step]:
-    if isinstance(arrived, list):
-        return arrived
-    return unpack_steps(arrived.steps if isinstance(arrived, ScoredTrace) else arrived)
+def _steps_in(arrived: list[bytes | Raw] | ScoredTrace) -> list[Step]:
+    if isinstance(arrived, ScoredTrace):
+        return unpack_steps(arrived.steps)
+    return unpack_steps(arrived[0]) if len(arrived) == 1 else [*chain.from_iterable(map(unpack_steps, arrived))]
 
 
 def settle(revision: Revision, arrivals: Arrivals, *, abandon: bool = False, rescore: bool = False) -> None:
     """With `abandon`, these traces' rootless tasks are no longer waited for. With `rescore`, all are scored anew."""
-    sql, policy, health = revision.sql, revision.policy, revision.health
-    stored = _load(revision, arrivals)
-    known = {trace: steps for trace, steps in stored.items() if steps is not None}
+    sightings, follower = twins.Sightings(), attribution.Follower(revision)
+    unscorable: set[bytes] = set()
+
+    def store(scored: dict[bytes, ScoredTrace]) -> None:
+        _replace(revision, scored)
+        unscorable.update([trace for trace, result in scored.items() if result.unscorable])
+        follower.follow(revision.changes())
+        revision.flush()
+
+    for traces in chunked(arrivals, TRACES_AT_ONCE):
+        store(_with_new_steps(revision, traces, arrivals, sightings, abandon, rescore))
+    for traces in chunked(sightings.remember(revision.sql, revision.now), TRACES_AT_ONCE):
+        store(_with_new_twins(revision, traces, arrivals if abandon else ()))
+    follower.follow_refs()
+    revision.health["traces_unscorable"] += len(unscorable)
+
+
+def _with_new_steps(
+    revision: Revision,
+    traces: list[bytes],
+    arrivals: Arrivals,
+    sightings: twins.Sightings,
+    abandon: bool,
+    rescore: bool,
+) -> dict[bytes, ScoredTrace]:
+    sql, policy = revision.sql, revision.policy
+    stored = _load(revision, traces)
     parked: dict[bytes, list[Step]] = defaultdict(list)
-    for trace, piece in sql.among("SELECT trace, steps FROM parked WHERE trace IN ({})", known):
+    for trace, piece in sql.among("SELECT trace, steps FROM parked WHERE trace IN ({})", stored):
         parked[trace] += unpack_steps(piece)
-    known_twins = twins.stored_twins(sql, known)
+    sql.among("DELETE FROM parked WHERE trace IN ({})", parked)
+    known_twins = twins.stored_twins(sql, stored)
 
     scored: dict[bytes, ScoredTrace] = {}
     entries: list[Copy] = []
     accepted = duplicate = 0
-    for trace, before in stored.items():
+    for trace in traces:
         arrived = arrivals[trace]
-        if before is None and isinstance(arrived, ScoredTrace):
+        if trace in stored:
+            old = {step.span: step for step in unpack_steps(stored[trace])}
+            listed, packed = [*old.values(), *parked.get(trace, ()), *_steps_in(arrived)], None
+        elif isinstance(arrived, ScoredTrace):
             scored[trace] = arrived
             entries += arrived.copies
             accepted += arrived.size
             continue
-        new = [*parked[trace], *steps_in(arrived)] if trace in parked else steps_in(arrived)
-        old = {} if before is None else {step.span: step for step in unpack_steps(before)}
-        steps = distinct([*old.values(), *new] if old else new)
-        repeated = len(old) + len(new) - len(steps)
+        else:
+            old, listed, packed = {}, _steps_in(arrived), arrived[0] if len(arrived) == 1 else None
+        steps = distinct(listed)
+        duplicate += len(listed) - len(steps)
         if len(steps) > MAX_SPANS_PER_TRACE:
             steps = _within_limit(revision, steps)
         accepted += len(steps) - len(old)
-        duplicate += repeated
         if not old:
-            packed = bytes(arrived) if isinstance(arrived, Raw) and len(steps) == len(new) else None
-            scored[trace] = result = score_trace(trace, steps, policy, None, None if abandon else (), packed)
+            as_sent = packed if len(steps) == len(listed) else None
+            scored[trace] = result = score_trace(trace, steps, policy, None, None if abandon else (), as_sent)
             entries += result.copies
         elif steps != old or abandon or rescore:
             abandoned = None if abandon else _abandoned(revision, trace)
             scored[trace] = result = score_trace(trace, steps, policy, known_twins.get(trace), abandoned)
             entries += twins.revised(copies_in(trace, assemble(trace, old)), result.copies)
-    health.update(spans_accepted=accepted, spans_duplicate=duplicate)
+    revision.health.update(spans_accepted=accepted, spans_duplicate=duplicate)
+    sightings.add(entries)
+    return scored
 
-    if twinned := twins.remember(sql, entries, revision.now):
-        stored |= _load(revision, twinned - stored.keys())
-        now_twins = twins.stored_twins(sql, twinned)
-        for trace in twinned:
-            if packed := scored[trace].steps if trace in scored else stored[trace]:
-                abandoned = None if abandon and trace in arrivals else _abandoned(revision, trace)
-                scored[trace] = score_trace(trace, distinct(unpack_steps(packed)), policy, now_twins[trace], abandoned)
 
-    for trace, result in scored.items():
-        revision.replace(trace, result)
-    health["traces_unscorable"] += sum(result.unscorable for result in scored.values())
-    sql.among("DELETE FROM parked WHERE trace IN ({})", parked)
-    sql.among("DELETE FROM pending WHERE trace IN ({})", [trace for trace in scored if stored[trace] is not None])
-    sql.run_many(
+def _with_new_twins(revision: Revision, traces: list[bytes], given_up: Container[bytes]) -> dict[bytes, ScoredTrace]:
+    stored, known_twins = _load(revision, traces), twins.stored_twins(revision.sql, traces)
+    return {
+        trace: score_trace(
+            trace,
+            distinct(unpack_steps(packed)),
+            revision.policy,
+            known_twins[trace],
+            None if trace in given_up else _abandoned(revision, trace),
+            packed,
+        )
+        for trace, packed in stored.items()
+    }
+
+
+def _replace(revision: Revision, scored: dict[bytes, ScoredTrace]) -> None:
+    revision.sql.among("DELETE FROM pending WHERE trace IN ({})", revision.stored_among(scored))
+    revision.sql.run_many(
         "INSERT INTO pending VALUES (?, ?, ?, ?)",
         [(trace, *waiting, revision.now) for trace, result in scored.items() for waiting in result.pending],
     )
-    attribution.follow(revision, revision.changes(scored))
+    revision.replace(scored)
 
 
-def _load(revision: Revision, traces: Collection[bytes]) -> dict[bytes, bytes | None]:
-    """Each trace's packed steps, or None for a new one."""
+def _load(revision: Revision, traces: Collection[bytes]) -> dict[bytes, bytes]:
+    """The packed steps of those that are stored."""
     rows = revision.sql.among("SELECT id, tasks, steps FROM traces WHERE id IN ({})", traces)
     revision.loaded(traces, rows)
-    return dict.fromkeys(traces) | {trace: steps for trace, _, steps in rows}
+    return {trace: steps for trace, _, steps in rows}
 
 
 def _abandoned(revision: Revision, trace: bytes) -> set[str]:
@@ -124,7 +160,7 @@ def park(revision: Revision, arrivals: Arrivals) -> Arrivals:
     )
     rest = dict(arrivals)
     for trace, size, touched, tasks_length, parked in large:
-        new = steps_in(arrivals[trace])
+        new = _steps_in(arrivals[trace])
         can_end_no_task = tasks_length <= len(b"[]") and not any(map(_may_be_root, new))
         due = touched + (revision.abandon_after if can_end_no_task else size * _REST_PER_STEP)
         if new and parked + len(new) < size and due > revision.now:

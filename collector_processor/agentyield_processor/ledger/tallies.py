@@ -1,8 +1,8 @@
 """Keeps each scenario's tallies in step with its tasks, by five minutes, hour and day, and over all time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -10,13 +10,12 @@ from agentyield_processor.ledger.database import Transaction
 from agentyield_processor.records import SECOND, TURN, Task
 from agentyield_processor.scoring.tally import (
     Rows,
+    Summing,
     Tally,
     add_rows,
     arm_key,
-    earnings_change,
     negated,
     only_earnings_differ,
-    tally_of,
     unit_moments,
 )
 
@@ -33,52 +32,99 @@ decode_counts = msgspec.json.Decoder(list[int]).decode
 decode_detail = msgspec.json.Decoder(Rows).decode
 
 
-class Change(NamedTuple):
-    trace: bytes
-    old: Task | None
-    new: Task | None
+Change = tuple[bytes, Task | None, Task | None]
+"""A trace, and one of its tasks as it was and as it is."""
+
+_Place = tuple[str, int, bool]
+"""A scenario, a slot, and whether a change there is live."""
+_MOST_PLACES, _MOST_UNITS = 500, 20_000
+_Item = TypeVar("_Item")
 
 
-def apply(sql: Transaction, changes: list[Change], now: int, abandon_after: int) -> None:
-    """Subtract each task's stored contribution, and add the new one."""
-    groups: dict[tuple[str, int, bool, bool, bool], list[Task]] = defaultdict(list)
-    earned: dict[tuple[str, int, bool], list[tuple[Task, Task]]] = defaultdict(list)
-    live_since = now - LIVE_SECONDS * SECOND
-    for _, old, new in changes:
-        if old is not None and new is not None and only_earnings_differ(old, new):
-            live = new.end + (abandon_after if new.latency is None else 0) > live_since
-            earned[new.scenario, new.start // (SLOT * SECOND) * SLOT, live].append((old, new))
-            continue
-        with_lines = old is None or new is None or old.lines is not new.lines
-        for task in (old, new):
-            if task is not None:
-                live = task.end + (abandon_after if task.latency is None else 0) > live_since
-                groups[task.scenario, task.start // (SLOT * SECOND) * SLOT, live, task is new, with_lines].append(task)
+class TallyWriter:
+    """Subtracts each task's stored contribution and adds the new one. It sums many changes before it writes any."""
 
-    deltas: dict[int, dict[tuple[int, str], Tally]] = defaultdict(lambda: defaultdict(Tally))
-    for (scenario, slot, live, is_new, with_lines), tasks in groups.items():
-        tally = tally_of(tasks, with_lines=with_lines)
-        tally = tally if is_new else negated(tally)
-        deltas[SLOT][slot, scenario].add(tally)
-        if live:
-            deltas[LIVE][0, scenario].add(tally)
-    for (scenario, slot, live), pairs in earned.items():
-        deltas[SLOT][slot, scenario].add(tally := earnings_change(pairs))
-        if live:
-            deltas[LIVE][0, scenario].add(tally)
-    for finer, level in ((SLOT, HOUR), (HOUR, DAY), (DAY, ALL)):
-        for (slot, scenario), tally in deltas[finer].items():
-            deltas[level][level and slot // level * level, scenario].add(tally)
-    for scenario, rows in _unit_changes(sql, changes):
-        add_rows(deltas[ALL][0, scenario].detail, rows)
-    if any(old is not None for _, old, _ in changes):
-        for level, retracted in ((ALL, ALL_RETRACTED), (LIVE, LIVE_RETRACTED)):
-            deltas[retracted].update({key: _falls(tally) for key, tally in deltas[level].items()})
+    def __init__(self, sql: Transaction, now: int, abandon_after: int) -> None:
+        self._sql, self._abandon_after = sql, abandon_after
+        self._live_since = now - LIVE_SECONDS * SECOND
+        self._sums: dict[tuple[_Place, int], Summing] = defaultdict(Summing)
+        """By place and sign."""
+        self._units: dict[str, list[int]] = {}
+        self._has_subtracted = False
 
-    for level, tallies in deltas.items():
-        _add(sql, level, tallies)
-    names = [(scenario,) for _, scenario in deltas[ALL]]
-    sql.run_many("INSERT INTO scenarios (name) VALUES (?) ON CONFLICT (name) DO NOTHING", names)
+    def count(self, changes: list[Change]) -> None:
+        added, earned = [], []
+        revised: dict[tuple[int, bool], list[Task]] = defaultdict(list)
+        for _, old, new in changes:
+            if old is None:
+                if new is not None:
+                    added.append(new)
+            elif new is None:
+                revised[-1, True].append(old)
+            elif only_earnings_differ(old, new):
+                earned.append((old, new))
+            else:
+                revised[-1, old.lines is not new.lines].append(old)
+                revised[1, old.lines is not new.lines].append(new)
+        self._has_subtracted |= bool(revised or earned)
+        revised[1, True] += added
+        for (sign, with_lines), tasks in revised.items():
+            self._move_units(tasks, sign)
+            for place, group in self._by_place(tasks, tasks).items():
+                self._sums[place, sign].add(group, with_lines=with_lines)
+        if earned:
+            were, are = zip(*earned, strict=True)
+            self._move_units(were, -1)
+            self._move_units(are, 1)
+            for place, pairs in self._by_place(are, earned).items():
+                self._sums[place, 1].add_earnings(pairs)
+        if len(self._sums) > _MOST_PLACES or len(self._units) > _MOST_UNITS:
+            self.write()
+
+    def _by_place(self, tasks: Sequence[Task], items: Sequence[_Item]) -> dict[_Place, list[_Item]]:
+        """Each item under the place of its task."""
+        found: dict[_Place, list[_Item]] = defaultdict(list)
+        live_since, width = self._live_since, SLOT * SECOND
+        for task, item in zip(tasks, items, strict=True):
+            known_at = task.end + self._abandon_after if task.latency is None else task.end
+            found[task.scenario, task.start // width * SLOT, known_at > live_since].append(item)
+        return found
+
+    def _move_units(self, tasks: Sequence[Task], sign: int) -> None:
+        for task in tasks:
+            if task.unit and task.role != TURN:
+                move = self._units.setdefault(f"{task.scenario}\t{task.experiment}\t{task.unit}", [0, 0, 0])
+                move[task.holdout] += sign
+                move[2] += sign * task.result.arm_value
+
+    def write(self) -> None:
+        net: dict[_Place, Tally] = defaultdict(Tally)
+        for (place, sign), summing in self._sums.items():
+            net[place].add(summing.tally() if sign > 0 else negated(summing.tally()))
+        deltas: dict[int, dict[tuple[int, str], Tally]] = defaultdict(lambda: defaultdict(Tally))
+        for (scenario, slot, live), tally in net.items():
+            if self._has_subtracted:  # a task that came and went must leave no scenario and no series behind
+                tally.detail = {key: row for key, row in tally.detail.items() if any(row)}
+                if not (tally.detail or any(tally.counts)):
+                    continue
+            deltas[SLOT][slot, scenario].add(tally)
+            if live:
+                deltas[LIVE][0, scenario].add(tally)
+        for finer, level in ((SLOT, HOUR), (HOUR, DAY), (DAY, ALL)):
+            for (slot, scenario), tally in deltas[finer].items():
+                deltas[level][level and slot // level * level, scenario].add(tally)
+        for scenario, rows in _store_units(self._sql, self._units).items():
+            add_rows(deltas[ALL][0, scenario].detail, rows)
+        if self._has_subtracted:
+            for level, retracted in ((ALL, ALL_RETRACTED), (LIVE, LIVE_RETRACTED)):
+                deltas[retracted].update({key: _falls(tally) for key, tally in deltas[level].items()})
+
+        for level, tallies in deltas.items():
+            _add(self._sql, level, tallies)
+        names = [(scenario,) for _, scenario in deltas[ALL]]
+        self._sql.run_many("INSERT INTO scenarios (name) VALUES (?) ON CONFLICT (name) DO NOTHING", names)
+        self._sums.clear()
+        self._units.clear()
 
 
 def _falls(tally: Tally) -> Tally:
@@ -105,15 +151,8 @@ def _add(sql: Transaction, level: int, deltas: dict[tuple[int, str], Tally]) -> 
     )
 
 
-def _unit_changes(sql: Transaction, changes: list[Change]) -> Iterator[tuple[str, Rows]]:
-    """Update the units that tasks name, and give the change in their arms' moments, by scenario."""
-    moves: dict[str, list[int]] = {}
-    for _, old, new in changes:
-        for task, sign in ((old, -1), (new, 1)):
-            if task is not None and task.unit and task.role != TURN:
-                move = moves.setdefault(f"{task.scenario}\t{task.experiment}\t{task.unit}", [0, 0, 0])
-                move[task.holdout] += sign
-                move[2] += sign * task.result.arm_value
+def _store_units(sql: Transaction, moves: dict[str, list[int]]) -> dict[str, Rows]:
+    """Add to each unit's agent tasks, holdout tasks and value. Give the change in the arms' moments, by scenario."""
     moves = {unit: move for unit, move in moves.items() if any(move)}
     stored = {row[0]: row[1:] for row in sql.among("SELECT * FROM units WHERE id IN ({})", moves)}
     by_scenario: dict[str, Rows] = defaultdict(dict)
@@ -132,4 +171,4 @@ def _unit_changes(sql: Transaction, changes: list[Change]) -> Iterator[tuple[str
         ON CONFLICT (id) DO UPDATE SET agent = excluded.agent, holdout = excluded.holdout, value = excluded.value""",
         rows,
     )
-    yield from by_scenario.items()
+    return by_scenario

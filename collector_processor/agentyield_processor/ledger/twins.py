@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from itertools import combinations
 
 import msgspec
+from msgspec import Raw
 
 from agentyield_processor.ledger.database import Transaction
 from agentyield_processor.otlp.dialects import provider_family
@@ -35,23 +36,31 @@ def revised(before: list[Copy], after: list[Copy]) -> list[Copy]:
     return gone + [copy for span, copy in new.items() if old.get(span) != copy]
 
 
-def remember(sql: Transaction, entries: list[Copy], now: int) -> set[bytes]:
-    """Store the entries, match them, and return the traces whose twins changed."""
-    groups = defaultdict(list)
-    for entry in entries:
-        step = entry.step
-        groups[entry.standing != _WITHDRAWN, step.end // _MINUTE, step.provider, step.scope].append(entry)
-    rows = []
-    for (_, minute, provider, scopes), group in sorted(groups.items()):  # withdrawals first
-        ends = [entry.step.end for entry in group]
-        rows.append((minute, provider_family(provider), scopes, min(ends), max(ends), now, pack(group)))
-    sql.run_many(
-        "INSERT INTO calls (minute, provider, scopes, first_end, last_end, touched, copies) VALUES (?,?,?,?,?,?,?)",
-        rows,
-    )
-    if not (shared := _minutes_with_two_voices(sql, {row[0] for row in rows})):
-        return set()
-    return _rematch(sql, [entry.step.end for entry in entries if entry.step.end // _MINUTE in shared])
+class Sightings:
+    """The entries of one transaction. They are packed as they come, and matched once at its end."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[bool, int, str, str], tuple[list[int], list[Raw]]] = defaultdict(lambda: ([], []))
+
+    def add(self, entries: list[Copy]) -> None:
+        for entry in entries:
+            step = entry.step
+            ends, packed = self._groups[entry.standing != _WITHDRAWN, step.end // _MINUTE, step.provider, step.scope]
+            ends.append(step.end)
+            packed.append(Raw(pack(entry)))
+
+    def remember(self, sql: Transaction, now: int) -> set[bytes]:
+        """Store the entries, match them, and return the traces whose twins changed."""
+        sql.run_many(
+            "INSERT INTO calls (minute, provider, scopes, first_end, last_end, touched, copies) VALUES (?,?,?,?,?,?,?)",
+            [
+                (minute, provider_family(provider), scopes, min(ends), max(ends), now, pack(packed))
+                for (_, minute, provider, scopes), (ends, packed) in sorted(self._groups.items())  # withdrawals first
+            ],
+        )
+        if not (shared := _minutes_with_two_voices(sql, {key[1] for key in self._groups})):
+            return set()
+        return _rematch(sql, [end for key, (ends, _) in self._groups.items() if key[1] in shared for end in ends])
 
 
 def _minutes_with_two_voices(sql: Transaction, minutes: set[int]) -> set[int]:

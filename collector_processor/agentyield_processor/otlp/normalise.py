@@ -4,8 +4,9 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agentyield import attributes as a
@@ -39,7 +40,7 @@ class TooLarge(BadRequest):
     """The request is past a stated limit."""
 
 
-class Resource(NamedTuple):
+class Resource(Struct):
     service: str
     origin: int
     task_fields: dict[str, Any]
@@ -129,8 +130,9 @@ class Normaliser:
         tool_name, agent_name = fields.pop("tool_name", None), fields.pop("agent_name", None)
         if parent == _NO_SPAN or parent == span:  # noqa: SIM109 (quicker than building a tuple)
             parent = b""
-        service, origin, task_fields = resource
-        step: Step = make(span, parent, name, start, end if end > start else start, scope, service, origin, **fields)
+        if end < start:
+            end = start
+        step: Step = make(span, parent, name, start, end, scope, resource.service, resource.origin, **fields)
 
         kind = step.kind
         if not kind and not step.scenario:
@@ -153,8 +155,8 @@ class Normaliser:
                 step = replace(widened(step), paused=True, error="")
         if parent and (flags & _REMOTE_PARENT or span_kind in (_SERVER, _CONSUMER)):
             step = replace(widened(step), entry=True)
-        if task_fields and (kind == AGENT or step.scenario or step.entry or not parent):
-            _inherit(step := widened(step), task_fields)
+        if resource.task_fields and (kind == AGENT or step.scenario or step.entry or not parent):
+            _inherit(step := widened(step), resource.task_fields)
         if trace_state and scope != a.SCOPE:  # the SDK's spans are sent whatever the sampler said
             step = replace(widened(step), weight=_weight(trace_state, trace))
         batch.traces.setdefault(trace, []).append(step)

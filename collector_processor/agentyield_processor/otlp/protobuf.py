@@ -5,6 +5,7 @@ itself, an attribute that repeats is decoded once, and a prompt is never decoded
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -73,6 +74,9 @@ def _parsers() -> dict[str, Callable[[bytes], Any]]:
 
 
 _PARSE = _parsers()
+_PARTS = attrgetter(
+    "trace", "span", "parent", "name", "start", "end", "kind", "flags", "trace_state", "status", "attributes"
+)
 
 
 class _Decoded(dict[bytes, Any]):
@@ -97,6 +101,8 @@ def _text(raw: bytes) -> str:
 def _value(message: Any) -> Any:
     if text := message.text:
         return _text(text)
+    if number := message.integer or message.number:
+        return number
     for field, value in message.ListFields():
         return [_value(item) for item in value.items] if field.name == "array" else "" if value == b"" else value
     return None
@@ -166,28 +172,16 @@ class ProtobufDecoder:
                 for raw in scoped.spans[:]:
                     try:
                         span = parse(raw)
-                        status = statuses[span.status]
+                        trace, own, parent, name, start, end, kind, flags, state, status, attributes = _PARTS(span)
+                        status = statuses[status]
                         exception = _exception_type(span.events[:]) if status == STATUS_ERROR else ""
-                        fields = dict(map(read_attribute, span.attributes[:]))
+                        fields = dict(map(read_attribute, attributes[:]))
                     except DecodeError:
                         batch.reject("malformed")
                         continue
-                    trace_state = span.trace_state
+                    state = _text(state) if state else ""
                     add(
-                        batch,
-                        resource,
-                        scope,
-                        span.trace,
-                        span.span,
-                        span.parent,
-                        names[span.name],
-                        span.start,
-                        span.end,
-                        status,
-                        exception,
-                        span.kind,
-                        span.flags,
-                        _text(trace_state) if trace_state else "",
-                        fields,
-                    )
+                        batch, resource, scope, trace, own, parent, names[name], start, end,
+                        status, exception, kind, flags, state, fields,
+                    )  # fmt: skip
         return batch

@@ -24,7 +24,7 @@ UNMARKED = b""
 Children = dict[bytes, list[Step]]
 
 
-class Tree(Struct):
+class Tree(Struct, gc=False):
     """One task's steps."""
 
     id: bytes

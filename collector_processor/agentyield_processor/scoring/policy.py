@@ -2,14 +2,15 @@
 
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from agentyield.config import Config, Scenario
-from agentyield.pricing import PICO, PriceList
+from agentyield.pricing import PICO, PriceList, Rates, Schedule
 from agentyield_processor.records import SECOND
 
 
-class Rules(NamedTuple):
+class Rules(Struct, frozen=True):
     settings: Scenario
     sla: int
     window: int
@@ -22,18 +23,18 @@ class Policy:
         # Values are stored in the currency that the ledger began with, so a later choice does not misread them.
         self.ledger_currency = ledger_currency or config.currency
         self.rules = lru_cache(maxsize=10_000)(self._rules)
-        self.priced_model = lru_cache(maxsize=10_000)(self._priced_model)
+        self.tariff = lru_cache(maxsize=10_000)(self._tariff)
 
     def _rules(self, scenario: str) -> Rules:
         settings = self.config.scenario(scenario)
         return Rules(settings, round(settings.sla_seconds * SECOND), round(settings.attribution_window * SECOND))
 
-    def _priced_model(self, answered: str, asked: str, provider: str) -> tuple[str, bool]:
-        """The name to look up, and whether the user priced it: theirs may be for a deployment's name."""
+    def _tariff(self, answered: str, asked: str, provider: str, tier: str) -> tuple[Rates | Schedule | None, bool]:
+        """A model's rates, and whether they are the user's: theirs may be for a deployment's name."""
         for model in (answered, asked):
             if model and self.prices.has_own_price(model, provider):
-                return model, True
-        return answered, False
+                return self.prices.rates(model, provider, tier), True
+        return self.prices.rates(answered, provider, tier), False
 
     def stored_value(self, value: str, currency: str) -> int:
         """An outcome's value in trillionths of the ledger's currency."""

@@ -10,7 +10,7 @@ from agentyield_processor.scoring import verdicts
 from agentyield_processor.scoring.assemble import Tree
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import result_of
-from agentyield_processor.scoring.spending import Lines, in_time_order, own_times, retried_spans, spend
+from agentyield_processor.scoring.spending import Lines, in_time_order, retried_spans, spend, timed
 from agentyield_processor.scoring.tally import time_row
 
 VERY_SLOW = 1.5
@@ -95,8 +95,8 @@ def score(tree: Tree, policy: Policy) -> Task:
 
     failed = [step for step in noted if step.error or step.broken] if noted else noted
     phases = [step for step in noted if step.phase in _PHASES] if noted else noted
-    calls = sorted(calls, key=in_time_order)
-    call_times, waits = _times(root, calls, phases) if phases else (own_times(calls, root.start, root.end), _NO_WAITS)
+    calls, call_times = timed(calls, root.start, root.end)
+    call_times, waits = _times(root, calls, phases) if phases else (call_times, _NO_WAITS)
     retried = retried_spans(steps, failed) if failed else ()
     purpose = "holdout" if holdout else "agent"
     used, cost, model_time, tool_time = spend(calls, call_times, retried, purpose, tenant, policy, lines)
@@ -172,8 +172,8 @@ def _times(root: Step, calls: list[Step], phases: list[Step]) -> tuple[list[int]
     """Each call's own time, and the time in each of _PHASES."""
     waits = [0, 0, 0, 0]
     marked = {step.span: step for step in phases}
-    timed = sorted({**marked, **{call.span: call for call in calls}}.values(), key=in_time_order)
-    times = dict(zip((step.span for step in timed), own_times(timed, root.start, root.end), strict=True))
+    steps, shares = timed([*{**marked, **{call.span: call for call in calls}}.values()], root.start, root.end)
+    times = dict(zip((step.span for step in steps), shares, strict=True))
     for span, step in marked.items():
         waits[_PHASES.index(step.phase)] += times.pop(span)
     return [times.get(call.span, 0) for call in calls], waits
@@ -221,7 +221,11 @@ def _tool_combo(tools: frozenset[str]) -> str:
 
 
 def _facets(root: Step, calls: list[Step], noted: list[Step], judge_quality: bool | None) -> tuple[str, ...]:
-    facets = [_tool_combo(frozenset([call.name for call in calls if call.kind == TOOL]))]
+    tools = set()
+    for call in calls:
+        if call.kind == TOOL:
+            tools.add(call.name)
+    facets = [_tool_combo(frozenset(tools))]
     if root.risk:
         facets.append(f"slice\trisk_level\t{root.risk}")
     if root.version:

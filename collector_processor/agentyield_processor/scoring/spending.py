@@ -14,32 +14,32 @@ from agentyield_processor.scoring.tally import time_row
 
 Lines = list[tuple[str, tuple[int, ...]]]
 _CUT_SHORT = (CANCELLED, "CancelledError", "AbortError", "GeneratorExit")
+_stated_pico = lru_cache(maxsize=1024)(to_pico)  # a tool mostly states the same cost each time
 
 
 def price(call: Step, policy: Policy) -> tuple[int | None, bool]:
     """A call's cost in picodollars as far as it is known, and whether the call counts as unpriced."""
     stated = call.cost
     if stated is not None and not call.cost_source:
-        return to_pico(stated), call.incomplete
+        return _stated_pico(stated), call.incomplete
     duration = call.end - call.start
     if call.kind != LLM:
         cost = policy.prices.tool_cost(call.name, duration)
         return (to_pico(stated) if cost is None and stated is not None else cost), call.incomplete
 
-    model, is_own = policy.priced_model(call.model, call.request_model, call.provider)
-    if call.cost_source == "list" and stated is not None and not is_own:
+    rates, is_own = policy.tariff(call.model, call.request_model, call.provider, call.tier)
+    if stated is not None and call.cost_source == "list" and not is_own:
         return to_pico(stated), call.incomplete
     cut_short = call.incomplete or (call.error != "" and call.error.endswith(_CUT_SHORT))
     usage = None
     if call.input is not None:
         usage = (call.input, call.output, call.cache_read, call.cache_write, call.cache_write_1h)
-    found = policy.prices.llm_cost(model, call.provider, call.start, duration, usage, call.tier)
-    if found is not None:
+    if rates is not None and (found := rates.cost(call.start, duration, usage)):
         return found[0], cut_short
     if stated is not None:
         return to_pico(stated), cut_short
     if usage is None and not cut_short and _was_refused(call):  # so not billed: unpriced only if its model is
-        return None, policy.prices.llm_cost(model, call.provider, call.start, 0, (1, 1, 0, 0, 0), call.tier) is None
+        return None, not (rates and rates.cost(call.start, 0, (1, 1, 0, 0, 0)))
     return None, True
 
 
@@ -72,18 +72,26 @@ def _order(step: Step) -> tuple[int, int, bytes]:
     return step.start, step.end, step.span
 
 
-def own_times(steps: list[Step], start: int, end: int) -> list[int]:
-    """Each step's share of the time from start to end. A moment that several cover goes to the one begun last.
+def timed(steps: list[Step], start: int, end: int) -> tuple[list[Step], list[int]]:
+    """The steps in time order, and each one's share of the time from start to end.
 
-    The steps are in order of start, the longer first.
+    A moment that several cover goes to the one begun last.
     """
-    times, cursor = [], start
+    times = _one_after_another(steps, start, end)  # as exporters mostly send them
+    if times is None:
+        steps = sorted(steps, key=in_time_order)
+        times = _one_after_another(steps, start, end) or _overlapping_times(steps, start, end)
+    return steps, times
+
+
+def _one_after_another(steps: list[Step], start: int, end: int) -> list[int] | None:
+    times = []
     for step in steps:
-        if step.start < cursor or step.end > end:
-            return _overlapping_times(steps, start, end)
-        times.append(step.end - step.start)
-        cursor = step.end
-    return times
+        if step.start < start or not (time := step.end - step.start):
+            return None
+        times.append(time)
+        start = step.end
+    return times if start <= end else None
 
 
 def _overlapping_times(steps: list[Step], start: int, end: int) -> list[int]:
@@ -107,9 +115,9 @@ def in_time_order(step: Step) -> tuple[int, int, bytes]:
 
 
 @lru_cache(maxsize=10_000)
-def _call_key(purpose: str, tenant: str, is_llm: bool, provider: str, name: str, is_retry: bool) -> str:
-    """Cached, so that equal keys are one string that is hashed once."""
-    kind, provider = ("model", provider_family(provider)) if is_llm else ("tool", "")
+def _call_key(purpose: str, tenant: str, provider: str | None, name: str, is_retry: bool) -> str:
+    """A tool's provider is None. Cached, so that equal keys are one string that is hashed once."""
+    kind, provider = ("tool", "") if provider is None else ("model", provider_family(provider))
     return f"call\t{purpose}\t{tenant}\t{kind}\t{provider}\t{name}\t{'retry' if is_retry else kind}"
 
 
@@ -123,44 +131,44 @@ def spend(
     lines: Lines,
 ) -> tuple[tuple[int, ...], int, int, int]:
     """Add a line for each call. Return Spent up to the judge's cost, their cost, and model and tool time."""
-    llm_calls = priced = unpriced_calls = merged = guessed = model_time = tool_time = 0
+    llm_calls = costless = unpriced_calls = merged = guessed = model_time = tool_time = 0
     sent = made = cache_read = cache_write = reasoning = model_cost = tool_cost = retry_cost = 0
     for at, call in enumerate(calls):
-        cost, unpriced = price(call, policy)
+        cost, is_unpriced = price(call, policy)
         if cost is None:
             cost = 0
-        else:
-            priced += 1
-        if unpriced:
-            unpriced_calls += 1
+            costless += 1
+        unpriced = 1 if is_unpriced else 0
+        unpriced_calls += unpriced
         if call.merged:
             merged += call.merged
             guessed += call.guessed
-        time, is_llm, is_retry = times[at], call.kind == LLM, call.span in retried
+        time, failed, is_retry = times[at], 1 if call.error or call.broken else 0, call.span in retried
         if is_retry:
             retry_cost += cost
-        elif is_llm:
-            model_cost += cost
-        else:
-            tool_cost += cost
-        tokens_in = tokens_out = 0
-        if is_llm:
-            tokens_in, tokens_out = call.input or 0, call.output
+        if call.kind == LLM:
+            tokens_in = call.input or 0
             llm_calls += 1
             model_time += time
             sent += tokens_in
-            made += tokens_out
+            made += call.output
             cache_read += call.cache_read
             cache_write += call.cache_write
             reasoning += call.reasoning
+            if not is_retry:
+                model_cost += cost
             if call.first_token is not None and purpose == "agent":
                 lines.append(time_row("first_token", round(call.first_token * SECOND)))
+            key = _call_key(purpose, tenant, call.provider, call.name, is_retry)
+            lines.append((key, (1, failed, unpriced, cost, time, tokens_in, call.output)))
         else:
             tool_time += time
-        row = (1, 1 if call.error or call.broken else 0, 1 if unpriced else 0, cost, time, tokens_in, tokens_out)
-        lines.append((_call_key(purpose, tenant, is_llm, call.provider, call.name, is_retry), row))
+            if not is_retry:
+                tool_cost += cost
+            key = _call_key(purpose, tenant, None, call.name, is_retry)
+            lines.append((key, (1, failed, unpriced, cost, time, 0, 0)))
     used = (
-        llm_calls, len(calls) - llm_calls, priced, unpriced_calls, merged, guessed,
+        llm_calls, len(calls) - llm_calls, len(calls) - costless, unpriced_calls, merged, guessed,
         sent, made, cache_read, cache_write, reasoning, model_cost, tool_cost, retry_cost,
     )  # fmt: skip
     return used, model_cost + tool_cost + retry_cost, model_time, tool_time

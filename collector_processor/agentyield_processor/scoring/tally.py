@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import add, sub
 from typing import NamedTuple
 
@@ -174,7 +175,9 @@ class Tally(Struct):
         return ((key.split("\t")[1:], row) for key, row in self.detail.items() if key.startswith(prefix) and any(row))
 
 
-_NO_ENDINGS, _NO_ANSWERS = tuple(Endings()), tuple(Answers())
+_NO_ENDINGS, _NO_ANSWERS, _NO_UNIT = tuple(Endings()), tuple(Answers()), tuple(Moments())
+_SUM_EVERY = 96
+"""Tasks. Their rows are summed while they are still in the processor's cache."""
 _EFFECTIVE, _ADOPTED, _VALUE, _OUTCOMES = map(Endings._fields.index, ("effective", "adopted", "value", "outcomes"))
 _VERDICT_COUNTS = {verdict: tuple(int(verdict == each) for each in VERDICTS) for verdict in ("", *VERDICTS)}
 
@@ -214,46 +217,77 @@ def unit_moments(value: int) -> tuple[int, ...]:
     return 1, value, value * value, value != 0, 0, 0
 
 
+@lru_cache(maxsize=1024)
 def arm_key(experiment: str, holdout: bool) -> str:
     return f"arm\t{experiment}\t{'holdout' if holdout else 'agent'}"
 
 
-def tally_of(tasks: Iterable[Task], *, with_lines: bool = True) -> Tally:
-    """Rows are collected by key and summed by column, which is several times faster than adding one at a time.
+class Summing:
+    """Collects rows by key and sums them by column, which is several times faster than adding one at a time."""
 
-    Feedback changes nothing in a task's lines, so both sides of such a change may leave them out.
-    """
-    by_facets: dict[tuple[str, ...], list[Sequence[int]]] = {}
-    by_key: dict[str, list[Sequence[int]]] = {}
-    for task in tasks:
-        result = task.result
-        rows = list(task.lines) if with_lines else []
-        weight = task.weight
-        if not task.holdout:
-            counts = counts_of(task)
-            by_facets.setdefault(task.facets, []).append(counts if weight == 1 else [each * weight for each in counts])
+    def __init__(self) -> None:
+        self._by_facets: dict[tuple[str, ...], list[Sequence[int]]] = defaultdict(list)
+        self._by_key: dict[str, list[Sequence[int]]] = defaultdict(list)
+        self._unsummed = 0
+
+    def add(self, tasks: Iterable[Task], *, with_lines: bool = True) -> None:
+        """Feedback changes nothing in a task's lines, so both sides of such a change may leave them out."""
+        by_facets, by_key = self._by_facets, self._by_key
+        for task in tasks:
+            result, weight = task.result, task.weight
+            rows = task.lines if with_lines else []
+            if not task.holdout:
+                counts = counts_of(task)
+                by_facets[task.facets].append(counts if weight == 1 else _times(counts, weight))
             if task.role != TURN:
-                if result.cause:
-                    rows.append((f"cause\t{result.cause}", (1, task.cost)))
-                if task.case and result.verdict:
-                    rows.append((f"case\t{task.case}", (1, result.verdict in ("success", "safe_failure"))))
-        if weight != 1:
-            rows = [(key, tuple(each * weight for each in row)) for key, row in rows]
-        if task.role != TURN:
-            moments = (0, 0, 0, 0) if task.unit else unit_moments(result.arm_value)[:4]
-            rows.append((arm_key(task.experiment, task.holdout), (*moments, task.cost, 0)))
-        for key, row in rows:
-            if key in by_key:
-                by_key[key].append(row)
-            else:
-                by_key[key] = [row]
+                moments = _NO_UNIT if task.unit else unit_moments(result.arm_value)
+                by_key[arm_key(task.experiment, task.holdout)].append((*moments[:4], task.cost, 0))
+                if result.cause and not task.holdout:
+                    rows = [*rows, (f"cause\t{result.cause}", (1, task.cost))]
+                if task.case and result.verdict and not task.holdout:
+                    rows = [*rows, (f"case\t{task.case}", (1, result.verdict in ("success", "safe_failure")))]
+            for key, row in rows:
+                by_key[key].append(row if weight == 1 else _times(row, weight))
+            self._unsummed += 1
+            if self._unsummed > _SUM_EVERY and self._unsummed > len(by_key) // 8:
+                self._sum_so_far()
 
-    totals = []
-    for facets, counts_rows in by_facets.items():
-        totals.append(total := _column_sums(counts_rows))
-        for key in facets:
-            by_key.setdefault(key, []).append(total)
-    return Tally(_column_sums(totals), {key: _column_sums(key_rows) for key, key_rows in by_key.items()})
+    def add_earnings(self, pairs: Iterable[tuple[Task, Task]]) -> None:
+        """Adds each second task and takes away the first, where `only_earnings_differ`, at a fraction of the work."""
+        by_facets: dict[tuple[str, ...], list[int]] = {}
+        for old, task in pairs:
+            before, after, weight = old.result, task.result, task.weight
+            if not task.holdout:
+                row = by_facets.get(task.facets) or by_facets.setdefault(task.facets, list(NOTHING))
+                row[_EFFECTIVE] += (after.effective - before.effective) * weight
+                row[_ADOPTED] += (after.adopted - before.adopted) * weight
+                row[_VALUE] += (after.value - before.value) * weight
+                row[_OUTCOMES] += (after.outcomes - before.outcomes) * weight
+            if not task.unit and after.arm_value != before.arm_value:
+                change = [*map(sub, unit_moments(after.arm_value), unit_moments(before.arm_value))]
+                self._by_key[arm_key(task.experiment, task.holdout)].append(change)
+        for facets, row in by_facets.items():
+            self._by_facets[facets].append(row)
+
+    def _sum_so_far(self) -> None:
+        self._unsummed = 0
+        for rows in (*self._by_facets.values(), *self._by_key.values()):
+            if len(rows) > 8:
+                rows[:] = [_column_sums(rows)]
+
+    def tally(self) -> Tally:
+        totals, by_facet = [], defaultdict(list)
+        for facets, rows in self._by_facets.items():
+            totals.append(total := _column_sums(rows))
+            for key in facets:
+                by_facet[key].append(total)
+        return Tally(_column_sums(totals), {key: _column_sums(rows) for key, rows in (self._by_key | by_facet).items()})
+
+
+def tally_of(tasks: Iterable[Task], *, with_lines: bool = True) -> Tally:
+    summing = Summing()
+    summing.add(tasks, with_lines=with_lines)
+    return summing.tally()
 
 
 def only_earnings_differ(old: Task, new: Task) -> bool:
@@ -268,27 +302,8 @@ def only_earnings_differ(old: Task, new: Task) -> bool:
     )
 
 
-def earnings_change(pairs: Iterable[tuple[Task, Task]]) -> Tally:
-    """`tally_of` the new tasks less that of the old, where only earnings differ, at a fraction of the work."""
-    by_facets: dict[tuple[str, ...], list[int]] = {}
-    values: dict[tuple[str, bool], list[tuple[int, int]]] = defaultdict(list)
-    for old, task in pairs:
-        before, after, weight = old.result, task.result, task.weight
-        if not task.holdout:
-            row = by_facets.get(task.facets) or by_facets.setdefault(task.facets, list(NOTHING))
-            row[_EFFECTIVE] += (after.effective - before.effective) * weight
-            row[_ADOPTED] += (after.adopted - before.adopted) * weight
-            row[_VALUE] += (after.value - before.value) * weight
-            row[_OUTCOMES] += (after.outcomes - before.outcomes) * weight
-        if not task.unit and after.arm_value != before.arm_value:
-            values[task.experiment, task.holdout].append((before.arm_value, after.arm_value))
-    tally = Tally([], {})
-    for arm, changes in values.items():
-        was, now = (_column_sums(list(map(unit_moments, side))) for side in zip(*changes, strict=True))
-        tally.detail[arm_key(*arm)] = list(map(sub, now, was))
-    for facets, row in by_facets.items():
-        tally.add(Tally(row, dict.fromkeys(facets, row)))
-    return tally
+def _times(row: Sequence[int], weight: int) -> list[int]:
+    return [each * weight for each in row]
 
 
 def _column_sums(rows: Sequence[Sequence[int]]) -> list[int]:

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from agentyield_processor.records import Step, StoredStep, Task
+from agentyield_processor.records import PackedBatch, Step, StoredStep, Task
 from agentyield_processor.scoring.assemble import assemble, copies_in, with_twins
 from agentyield_processor.scoring.copies import Copy, Twins
 from agentyield_processor.scoring.policy import Policy
@@ -16,10 +16,11 @@ log = logging.getLogger("agentyield")
 
 pack = msgspec.msgpack.Encoder().encode
 unpack_steps = msgspec.msgpack.Decoder(list[StoredStep]).decode
+unpack_batch = msgspec.msgpack.Decoder(PackedBatch).decode
 
 
-class ScoredTrace(Struct, array_like=True):
-    steps: bytes
+class ScoredTrace(Struct, array_like=True, gc=False):
+    steps: bytes | Raw
     """Packed, for the ledger to keep."""
     size: int
     tasks: list[Task]
@@ -45,7 +46,7 @@ def score_trace(
     policy: Policy,
     twins: Twins | None = None,
     abandoned: Collection[str] | None = (),
-    packed: bytes | None = None,
+    packed: bytes | Raw | None = None,
 ) -> ScoredTrace:
     """`abandoned` has the ids of the rootless tasks that are no longer waited for; None means all of them."""
     packed = packed or pack(list(steps.values()))

@@ -65,9 +65,8 @@ class Forwarder:
             for step in steps:
                 if step.kind in (LLM, TOOL) and step.cost is None:
                     cost, unpriced = price(step, self._policy)
-                    is_own = (
-                        step.kind == TOOL or self._policy.priced_model(step.model, step.request_model, step.provider)[1]
-                    )
+                    names = step.model, step.request_model, step.provider, step.tier
+                    is_own = step.kind == TOOL or self._policy.tariff(*names)[1]
                     if cost is not None and not unpriced:
                         costs[trace, step.span] = cost / PICO, "list" if is_own else "bundled"
         return costs
