@@ -7,10 +7,11 @@ from pathlib import Path
 from agentyield.config import Config
 from agentyield_processor.flink.pieces import batch_of, lines_of
 from agentyield_processor.ledger import Ledger
+from agentyield_processor.ledger.database import chunked
 from agentyield_processor.ledger.schema import LARGE_TRACE
 from agentyield_processor.otlp.files import FileReader
 from agentyield_processor.records import SECOND, Step
-from agentyield_processor.scoring.trace import ScoredTrace, distinct, pack, score_trace
+from agentyield_processor.scoring.trace import TRACES_AT_ONCE, ScoredTrace, Trace, distinct, pack, score_traces
 
 _STEPS_PER_WRITE = 20_000
 
@@ -58,15 +59,17 @@ class Scorer:
         silent_since = self.ledger.clock() - round(policy.config.abandon_after * SECOND)
         over: Arrivals = {}
         live: Arrivals = {}
-        duplicates = 0
+        small = []
         for trace, steps in traces.items():
             is_over = self._is_archive and bool(steps) and max(step.end for step in steps) < silent_since
-            arrivals = over if is_over else live
-            if len(steps) >= LARGE_TRACE:  # left to the ledger, which bounds the work and the size of such a one
-                arrivals[trace] = steps
-            else:
-                arrivals[trace] = scored = score_trace(trace, distinct(steps), policy, None, None if is_over else ())
-                duplicates += len(steps) - scored.size
+            (over if is_over else live)[trace] = steps
+            if len(steps) < LARGE_TRACE:  # a large one is left to the ledger, which bounds its work and its size
+                small.append(Trace(trace, distinct(steps), None if is_over else ()))
+        duplicates = 0
+        for chunk in chunked(small, TRACES_AT_ONCE):
+            for trace, scored in score_traces(chunk, policy).items():
+                (over if trace in over else live)[trace] = scored
+                duplicates += len(traces[trace]) - scored.size
         if over:
             self.ledger.add_traces(over, abandon=True)
         if live or duplicates:

@@ -13,7 +13,7 @@ from agentyield_processor.ledger.tallies import Change, TallyWriter, encode
 from agentyield_processor.records import CONVERSATION, SECOND, TURN, Credit, Task
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import as_turn, conversation_of, result_of
-from agentyield_processor.scoring.trace import ScoredTrace, pack
+from agentyield_processor.scoring.trace import TRACES_AT_ONCE, ScoredTrace, pack
 
 decode_tasks = msgspec.json.Decoder(list[Task]).decode
 
@@ -28,8 +28,6 @@ _decode_sealed = msgspec.json.Decoder(list[_SealedTask]).decode
 Tasks = dict[str, Task]
 _NO_TASKS: Tasks = {}
 """Those of a trace that is not stored."""
-TRACES_AT_ONCE = 64
-"""So few stay in the processor's cache from being read to being written, which halves the time that each takes."""
 
 
 class Revision:

@@ -8,12 +8,20 @@ from msgspec import Raw
 
 from agentyield_processor.ledger import attribution, twins
 from agentyield_processor.ledger.database import chunked
-from agentyield_processor.ledger.revision import TRACES_AT_ONCE, Revision
+from agentyield_processor.ledger.revision import Revision
 from agentyield_processor.ledger.schema import LARGE_TRACE
 from agentyield_processor.records import AGENT, Step
 from agentyield_processor.scoring.assemble import assemble, copies_in
 from agentyield_processor.scoring.copies import Copy
-from agentyield_processor.scoring.trace import ScoredTrace, distinct, pack, score_trace, unpack_steps
+from agentyield_processor.scoring.trace import (
+    TRACES_AT_ONCE,
+    ScoredTrace,
+    Trace,
+    distinct,
+    pack,
+    score_traces,
+    unpack_steps,
+)
 
 MAX_SPANS_PER_TRACE = 200_000
 _REST_PER_STEP = 150_000  # nanoseconds
@@ -55,7 +63,7 @@ def _with_new_steps(
     abandon: bool,
     rescore: bool,
 ) -> dict[bytes, ScoredTrace]:
-    sql, policy = revision.sql, revision.policy
+    sql = revision.sql
     stored = _load(revision, traces)
     parked: dict[bytes, list[Step]] = defaultdict(list)
     for trace, piece in sql.among("SELECT trace, steps FROM parked WHERE trace IN ({})", stored):
@@ -64,7 +72,8 @@ def _with_new_steps(
     known_twins = twins.stored_twins(sql, stored)
 
     scored: dict[bytes, ScoredTrace] = {}
-    entries: list[Copy] = []
+    changed: list[Trace] = []
+    before: dict[bytes, list[Copy]] = {}
     accepted = duplicate = 0
     for trace in traces:
         arrived = arrivals[trace]
@@ -73,7 +82,6 @@ def _with_new_steps(
             listed, packed = [*old.values(), *parked.get(trace, ()), *_steps_in(arrived)], None
         elif isinstance(arrived, ScoredTrace):
             scored[trace] = arrived
-            entries += arrived.copies
             accepted += arrived.size
             continue
         else:
@@ -84,31 +92,29 @@ def _with_new_steps(
             steps = _within_limit(revision, steps)
         accepted += len(steps) - len(old)
         if not old:
-            as_sent = packed if len(steps) == len(listed) else None
-            scored[trace] = result = score_trace(trace, steps, policy, None, None if abandon else (), as_sent)
-            entries += result.copies
+            changed.append(
+                Trace(trace, steps, None if abandon else (), None, packed if len(steps) == len(listed) else None)
+            )
         elif steps != old or abandon or rescore:
-            abandoned = None if abandon else _abandoned(revision, trace)
-            scored[trace] = result = score_trace(trace, steps, policy, known_twins.get(trace), abandoned)
-            entries += twins.revised(copies_in(trace, assemble(trace, old)), result.copies)
+            changed.append(
+                Trace(trace, steps, None if abandon else _abandoned(revision, trace), known_twins.get(trace))
+            )
+            before[trace] = copies_in(trace, assemble(trace, old))
     revision.health.update(spans_accepted=accepted, spans_duplicate=duplicate)
+    scored |= score_traces(changed, revision.policy)
+    entries: list[Copy] = []
+    for trace, result in scored.items():
+        entries += twins.revised(before[trace], result.copies) if trace in before else result.copies
     sightings.add(entries)
     return scored
 
 
 def _with_new_twins(revision: Revision, traces: list[bytes], given_up: Container[bytes]) -> dict[bytes, ScoredTrace]:
-    stored, known_twins = _load(revision, traces), twins.stored_twins(revision.sql, traces)
-    return {
-        trace: score_trace(
-            trace,
-            distinct(unpack_steps(packed)),
-            revision.policy,
-            known_twins[trace],
-            None if trace in given_up else _abandoned(revision, trace),
-            packed,
-        )
-        for trace, packed in stored.items()
-    }
+    known_twins, changed = twins.stored_twins(revision.sql, traces), []
+    for trace, packed in _load(revision, traces).items():
+        abandoned = None if trace in given_up else _abandoned(revision, trace)
+        changed.append(Trace(trace, distinct(unpack_steps(packed)), abandoned, known_twins[trace], packed))
+    return score_traces(changed, revision.policy)
 
 
 def _replace(revision: Revision, scored: dict[bytes, ScoredTrace]) -> None:

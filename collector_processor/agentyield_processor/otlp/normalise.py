@@ -115,12 +115,17 @@ class Normaliser:
         fields: Fields,
     ) -> None:
         """Put the span into the batch as a Step, or count why not."""
-        if len(trace) != 16 or trace == _NO_TRACE:
+        steps = batch.traces.get(trace)
+        if steps is None and (len(trace) != 16 or trace == _NO_TRACE):
             return batch.reject("trace_id")
-        if len(span) != 8 or span == _NO_SPAN or len(parent) not in (0, 8):
+        if len(span) != 8 or span == _NO_SPAN or (parent and len(parent) != 8):
             return batch.reject("span_id")
-        if not (0 < start < _LATEST and 0 < end < _LATEST):
-            return batch.reject("time")
+        if not 0 < start <= end < _LATEST:
+            if not 0 < end < start < _LATEST:
+                return batch.reject("time")
+            end = start
+        if parent == _NO_SPAN or parent == span:  # noqa: SIM109 (quicker than building a tuple)
+            parent = b""
         make: Any = PlainStep
         if self._rules or not _PLAIN.issuperset(fields):
             if self._rules or not _SETTLED.issuperset(fields):
@@ -128,10 +133,6 @@ class Normaliser:
             make = PlainStep if _PLAIN.issuperset(fields) else Step
         fields.pop("", None)
         tool_name, agent_name = fields.pop("tool_name", None), fields.pop("agent_name", None)
-        if parent == _NO_SPAN or parent == span:  # noqa: SIM109 (quicker than building a tuple)
-            parent = b""
-        if end < start:
-            end = start
         step: Step = make(span, parent, name, start, end, scope, resource.service, resource.origin, **fields)
 
         kind = step.kind
@@ -159,7 +160,10 @@ class Normaliser:
             _inherit(step := widened(step), resource.task_fields)
         if trace_state and scope != a.SCOPE:  # the SDK's spans are sent whatever the sampler said
             step = replace(widened(step), weight=_weight(trace_state, trace))
-        batch.traces.setdefault(trace, []).append(step)
+        if steps is None:
+            batch.traces[trace] = [step]
+        else:
+            steps.append(step)
 
     def _resolve(self, fields: Fields, name: str) -> None:
         """Settle synonyms, usage held in JSON, and the user's own mappings."""

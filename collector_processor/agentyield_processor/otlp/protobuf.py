@@ -1,10 +1,11 @@
 """Reads an OTLP protobuf request.
 
-The messages here are OTLP's, except that spans and attributes stay as bytes. So a malformed span costs only
-itself, an attribute that repeats is decoded once, and a prompt is never decoded at all.
+The messages here are OTLP's, except that attributes stay as bytes. So one that repeats is decoded once, and a prompt
+never. In a LooseRequest the spans stay as bytes too, so that a malformed one costs only itself.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -17,6 +18,7 @@ from agentyield_processor.otlp.normalise import (
     STATUS_ERROR,
     BadRequest,
     Normaliser,
+    Resource,
     TooLarge,
 )
 from agentyield_processor.records import Batch, clean
@@ -25,7 +27,10 @@ _MESSAGES = {
     "Request": {1: "ResourceSpans[] resources"},
     "ResourceSpans": {1: "Resource resource", 2: "ScopeSpans[] scopes"},
     "Resource": {1: "KeyValue[] attributes"},
-    "ScopeSpans": {1: "Scope scope", 2: "bytes[] spans"},
+    "ScopeSpans": {1: "Scope scope", 2: "Span[] spans"},
+    "LooseRequest": {1: "LooseResourceSpans[] resources"},
+    "LooseResourceSpans": {1: "Resource resource", 2: "LooseScopeSpans[] scopes"},
+    "LooseScopeSpans": {1: "Scope scope", 2: "bytes[] spans"},
     "Scope": {1: "bytes name"},
     "Span": {
         1: "bytes trace",
@@ -74,9 +79,7 @@ def _parsers() -> dict[str, Callable[[bytes], Any]]:
 
 
 _PARSE = _parsers()
-_PARTS = attrgetter(
-    "trace", "span", "parent", "name", "start", "end", "kind", "flags", "trace_state", "status", "attributes"
-)
+_PARTS = attrgetter("trace", "span", "parent", "name", "start", "end", "trace_state", "status", "attributes")
 
 
 class _Decoded(dict[bytes, Any]):
@@ -123,17 +126,19 @@ class _Attributes(_Decoded):
         super().__init__(self._read)
         self._normaliser = normaliser
         self._keys = _Decoded(lambda raw: _text(raw) if normaliser.wants(_text(raw)) else None)
-        self._ids: dict[tuple[bytes, int], Any] = {}
+        self._ids: dict[bytes, int] = {}
+        """What comes before a response id, and the length of the whole."""
 
     def __missing__(self, raw: bytes) -> Any:
         # Encoders put the key first, so most attributes are dealt with by their first bytes.
-        if len(raw) > 1 and raw[0] == 0x0A and raw[1] < 0x80:
-            value_at = raw[1] + _FRAMING
-            if len(raw) > _CACHED_BYTES:
-                if not self._keys[raw[2 : raw[1] + 2]]:
-                    return IGNORED
-            elif (slot := self._ids.get((raw[:value_at], len(raw)))) and (value := raw[value_at:]).isascii():
-                return slot, clean(value.decode())
+        size = len(raw)
+        if size > _CACHED_BYTES:
+            if raw[0] == 0x0A and raw[1] < 0x80 and not self._keys[raw[2 : raw[1] + 2]]:
+                return IGNORED
+        elif size > 1 and self._ids.get(raw[: (value_at := raw[1] + _FRAMING)]) == size:
+            value = raw[value_at:].decode("ascii", "ignore")
+            if value.isprintable() and len(value) == size - value_at:
+                return "response_id", value
         return super().__missing__(raw)
 
     def _read(self, raw: bytes) -> tuple[Any, Any]:
@@ -143,7 +148,7 @@ class _Attributes(_Decoded):
         slot, value = self._normaliser.read(key, _value(attribute.value))
         # A response id never repeats, but what comes before it does.
         if slot == "response_id" and len(raw) == len(key) + _FRAMING + len(value) and raw.endswith(value.encode()):
-            self._ids[raw[: -len(value)], len(raw)] = slot
+            self._ids[raw[: -len(value)]] = len(raw)
         return slot, value
 
 
@@ -155,33 +160,52 @@ class ProtobufDecoder:
         self._statuses = _Decoded(lambda raw: _PARSE["Status"](raw).code)
 
     def decode(self, body: bytes, max_spans: int = MAX_SPANS_PER_REQUEST) -> Batch:
-        try:
-            request = _PARSE["Request"](body)
-        except DecodeError:
-            raise BadRequest("not an OTLP trace request in protobuf, or one that was cut short") from None
-        batch, count = Batch(), 0
-        add, parse = self._normaliser.add, _PARSE["Span"]
-        read_attribute, names, statuses = self._attributes.__getitem__, self._names, self._statuses
+        request, is_loose = _request(body, max_spans)
+        batch = Batch()
         for sent in request.resources:
             resource = self._normaliser.resource((_text(kv.key), _value(kv.value)) for kv in sent.resource.attributes)
             for scoped in sent.scopes:
-                count += len(scoped.spans)
-                if count > max_spans:
-                    raise TooLarge(f"more than {max_spans:,} spans in one request")
-                scope = names[scoped.scope.name]
-                for raw in scoped.spans[:]:
-                    try:
-                        span = parse(raw)
-                        trace, own, parent, name, start, end, kind, flags, state, status, attributes = _PARTS(span)
-                        status = statuses[status]
-                        exception = _exception_type(span.events[:]) if status == STATUS_ERROR else ""
-                        fields = dict(map(read_attribute, attributes[:]))
-                    except DecodeError:
-                        batch.reject("malformed")
-                        continue
-                    state = _text(state) if state else ""
-                    add(
-                        batch, resource, scope, trace, own, parent, names[name], start, end,
-                        status, exception, kind, flags, state, fields,
-                    )  # fmt: skip
+                spans = _readable(scoped.spans, batch) if is_loose else scoped.spans[:]
+                self._add(batch, resource, self._names[scoped.scope.name], spans)
         return batch
+
+    def _add(self, batch: Batch, resource: Resource, scope: str, spans: Iterable[Any]) -> None:
+        add, read_attribute = self._normaliser.add, self._attributes.__getitem__
+        names, statuses = self._names, self._statuses
+        for span in spans:
+            trace, own, parent, name, start, end, state, status, attributes = _PARTS(span)
+            try:
+                status = statuses[status] if status else 0
+                exception = _exception_type(span.events[:]) if status == STATUS_ERROR else ""
+                fields = dict(map(read_attribute, attributes[:]))
+            except DecodeError:
+                batch.reject("malformed")
+                continue
+            add(
+                batch, resource, scope, trace, own, parent, names[name], start, end,
+                status, exception, span.kind, span.flags, _text(state) if state else "", fields,
+            )  # fmt: skip
+
+
+def _request(body: bytes, max_spans: int) -> tuple[Any, bool]:
+    """The request, and whether it had to be read as a LooseRequest."""
+    try:
+        # A span may be two bytes, and takes a hundred times that once it is parsed.
+        if len(body) > 2 * max_spans:
+            loose = _PARSE["LooseRequest"](body)
+            if sum(len(scoped.spans) for sent in loose.resources for scoped in sent.scopes) > max_spans:
+                raise TooLarge(f"more than {max_spans:,} spans in one request")
+            del loose
+        with suppress(DecodeError):
+            return _PARSE["Request"](body), False
+        return _PARSE["LooseRequest"](body), True
+    except DecodeError:
+        raise BadRequest("not an OTLP trace request in protobuf, or one that was cut short") from None
+
+
+def _readable(spans: Iterable[bytes], batch: Batch) -> Iterator[Any]:
+    for raw in spans:
+        try:
+            yield _PARSE["Span"](raw)
+        except DecodeError:
+            batch.reject("malformed")

@@ -42,15 +42,19 @@ def assemble(trace: bytes, steps: dict[bytes, Step]) -> list[Tree]:
     children: Children = {}
     tops = []
     for step in steps.values():
-        if step.parent in steps:
-            children.setdefault(step.parent, []).append(step)
+        if step.parent in children:
+            children[step.parent].append(step)
+        elif step.parent in steps:
+            children[step.parent] = [step]
         else:
             tops.append(step)
-    if len(tops) == 1 and tops[0].scenario and not tops[0].parent:  # the usual trace, by the shortest way
-        whole = Tree(tops[0].span, tops[0], True, _below(tops, children))
-        if len(whole.steps) == len(steps):
-            _find_calls(trace, [whole])
-            return [whole]
+    if len(tops) == 1 and (root := tops[0]).scenario and not root.parent:  # the usual trace, by the shortest way
+        is_flat = len(children) == 1 and root.span in children
+        below = tops + children[root.span] if is_flat else _below(tops, children)
+        if len(below) == len(steps):
+            trees = [Tree(root.span, root, True, below)]
+            _find_calls(trace, trees)
+            return trees
     rootless = _follow_stamps(tops, steps, children) if len(tops) > 1 or (tops and tops[0].parent) else {}
 
     trees = [Tree(task_id, None, True, list(_below(under, children))) for task_id, under in rootless.items()]
@@ -126,12 +130,16 @@ def _without_cycles(steps: dict[bytes, Step]) -> dict[bytes, Step]:
 def _find_calls(trace: bytes, trees: list[Tree]) -> None:
     calls, steps_among_calls = [], 0
     for tree in trees:
-        tree.calls = [step for step in tree.steps if step.kind == LLM or step.kind == TOOL]
+        for step in tree.steps:
+            if step.kind == LLM or step.kind == TOOL:
+                tree.calls.append(step)
         calls += tree.calls
         steps_among_calls += len(tree.steps) - (tree.root is not None and tree.root.kind != LLM)
-    if _are_distinct(calls, steps_among_calls):
-        return
+    if not _are_distinct(calls, steps_among_calls):
+        _merge_calls(trace, trees)
 
+
+def _merge_calls(trace: bytes, trees: list[Tree]) -> None:
     owners = {call.span: tree for tree in trees for call in tree.calls}
     merged = [call for tree in trees for call in _merge_within(trace, tree)]
     if len(trees) > 1:
@@ -214,7 +222,12 @@ def _standing(tree: Tree, call: Step) -> int:
 
 def copies_in(trace: bytes, trees: list[Tree]) -> list[Copy]:
     """The trace's LLM calls, to be matched against other traces'."""
-    return [Copy(trace, _standing(tree, call), call) for tree in trees for call in tree.calls if call.kind == LLM]
+    copies = []
+    for tree in trees:
+        for call in tree.calls:
+            if call.kind == LLM:
+                copies.append(Copy(trace, IN_TASK if tree.marked else _standing(tree, call), call))
+    return copies
 
 
 def with_twins(trees: list[Tree], twins: Twins | None) -> list[Tree]:

@@ -1,8 +1,9 @@
 """Scores one task from its steps."""
 
 from functools import lru_cache
+from operator import attrgetter
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from agentyield.pricing import to_pico
 from agentyield_processor.records import AGENT, LLM, TOOL, TURN, Result, Step, Task, clean
@@ -10,7 +11,7 @@ from agentyield_processor.scoring import verdicts
 from agentyield_processor.scoring.assemble import Tree
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import result_of
-from agentyield_processor.scoring.spending import Lines, in_time_order, retried_spans, spend, timed
+from agentyield_processor.scoring.spending import Lines, Spending, in_time_order, retried_spans, spend, timed
 from agentyield_processor.scoring.tally import time_row
 
 VERY_SLOW = 1.5
@@ -18,6 +19,16 @@ VERY_SLOW = 1.5
 _PHASES = ("queue", "network", "post_processing", "approval")
 _NO_WAITS = [0, 0, 0, 0]
 _UNSCORED = Result()
+_BY_END = attrgetter("end", "span")
+
+
+class Judged(Struct, gc=False):
+    cost: int = 0
+    passed: bool | None = None
+    quality: bool | None = None
+
+
+_NOT_JUDGED, _NO_MARKS = Judged(), (0, (), False)
 
 
 def stand_in_root(tree: Tree) -> Step:
@@ -49,63 +60,96 @@ def scenario_of(tree: Tree, root: Step) -> str:
     return root.default_scenario or root.service
 
 
-def score(tree: Tree, policy: Policy) -> Task:
-    """A tree without a root is scored as abandoned."""
+class _Sorted(Struct, gc=False):
+    """A task's steps, sorted out. The judge's are not among them."""
+
+    tree: Tree
+    root: Step
+    steps: list[Step]
+    calls: list[Step]
+    """In time order."""
+    call_times: list[int]
+    waits: list[int]
+    """The time in each of _PHASES."""
+    failed: list[Step]
+    noted: list[Step]
+    tenant: str
+    lines: Lines
+    judge: Judged
+
+
+def score(trees: list[Tree], policy: Policy) -> list[Task]:
+    """A tree without a root is scored as abandoned.
+
+    Each stage takes all of the tasks before the next begins, which is a fifth quicker than a task at a time.
+    """
+    tasks = [_sorted_out(tree, policy) for tree in trees]
+    spendings = [
+        spend(
+            task.calls,
+            task.call_times,
+            retried_spans(task.steps, task.failed) if task.failed else (),
+            "holdout" if task.root.arm == "holdout" else "agent",
+            task.tenant,
+            policy,
+            task.lines,
+        )
+        for task in tasks
+    ]
+    facets = [_facets(task.root, task.calls, task.failed, task.noted, task.judge.quality) for task in tasks]
+    return [_scored(*parts, policy) for parts in zip(tasks, spendings, facets, strict=True)]
+
+
+def _sorted_out(tree: Tree, policy: Policy) -> _Sorted:
     root = tree.root or stand_in_root(tree)
     if not tree.marked and (root.scenario or root.kind == AGENT):  # calls beside a task share its trace, not its marks
         shared = root.span, b"", "", root.start, root.end, root.scope, root.service, root.origin
         root = Step(*shared, default_scenario=root.default_scenario, weight=root.weight)
+    steps, calls, judge = tree.steps, tree.calls, _NOT_JUDGED
+    tenant = dict(root.slices).get("tenant", "") if root.slices else ""
+    lines: Lines = []
+    failed, noted = _picked_out(steps)
+    if noted and (judges := [step for step in noted if step.judge]):
+        judge, steps, calls = _judge_apart(judges, tree, tenant, policy, lines)
+        failed, noted = _picked_out(steps)
+    calls, call_times = timed(calls, root.start, root.end)
+    waits = _NO_WAITS
+    if noted and (phases := [step for step in noted if step.phase in _PHASES]):
+        call_times, waits = _times(root, calls, phases)
+    return _Sorted(tree, root, steps, calls, call_times, waits, failed, noted, tenant, lines, judge)
+
+
+def _judge_apart(
+    judges: list[Step], tree: Tree, tenant: str, policy: Policy, lines: Lines
+) -> tuple[Judged, list[Step], list[Step]]:
+    """What the judge cost and said, and the steps and calls that are not its own."""
+    judges.sort(key=in_time_order)
+    judged = _spans_under(judges, tree.steps)
+    theirs = [call for call in tree.calls if call.span in judged]
+    judge = Judged(
+        spend(theirs, [0] * len(theirs), (), "judge", tenant, policy, lines)[1],
+        next((step.judge_passed for step in reversed(judges) if step.judge_passed is not None), None),
+        min((step.judge_quality for step in judges if step.judge_quality is not None), default=None),
+    )
+    steps, calls = ([step for step in each if step.span not in judged] for each in (tree.steps, tree.calls))
+    return judge, steps, calls
+
+
+def _scored(parts: _Sorted, spending: Spending, facets: tuple[str, ...], policy: Policy) -> Task:
+    tree, root, noted, lines, judge = parts.tree, parts.root, parts.noted, parts.lines, parts.judge
     scenario = scenario_of(tree, root)
     rules = policy.rules(scenario)
     settings = rules.settings
-    steps, calls = tree.steps, tree.calls
     holdout = root.arm == "holdout"
-    tenant = dict(root.slices).get("tenant", "") if root.slices else ""
-    lines: Lines = []
-
-    # Most steps are plain calls, so the few that say more are picked out once.
-    noted = [
-        step
-        for step in steps
-        if step.error
-        or step.broken
-        or (
-            type(step) is Step
-            and (
-                step.empty_arguments
-                or step.phase
-                or step.judge
-                or step.controls
-                or step.cache_hit
-                or step.handoff
-                or step.refs
-                or step.policy_violated
-            )
-        )
-    ]
-    judge_cost, judge_passed, judge_quality = 0, None, None
-    if noted and (judges := [step for step in noted if step.judge]):
-        judges.sort(key=in_time_order)
-        judged = _spans_under(judges, steps)
-        theirs = [call for call in calls if call.span in judged]
-        judge_cost = spend(theirs, [0] * len(theirs), (), "judge", tenant, policy, lines)[1]
-        judge_passed = next((step.judge_passed for step in reversed(judges) if step.judge_passed is not None), None)
-        judge_quality = min((step.judge_quality for step in judges if step.judge_quality is not None), default=None)
-        steps, calls, noted = ([step for step in each if step.span not in judged] for each in (steps, calls, noted))
-
-    failed = [step for step in noted if step.error or step.broken] if noted else noted
-    phases = [step for step in noted if step.phase in _PHASES] if noted else noted
-    calls, call_times = timed(calls, root.start, root.end)
-    call_times, waits = _times(root, calls, phases) if phases else (call_times, _NO_WAITS)
-    retried = retried_spans(steps, failed) if failed else ()
-    purpose = "holdout" if holdout else "agent"
-    used, cost, model_time, tool_time = spend(calls, call_times, retried, purpose, tenant, policy, lines)
-
-    queue, network, post_processing, approval = waits
+    used, cost, model_time, tool_time = spending
+    queue, network, post_processing, approval = parts.waits
     elapsed = root.end - root.start - approval
-    latency = elapsed if tree.root else None
     other_time = elapsed - model_time - tool_time - queue - network - post_processing
-    cache_hits = sum([1 for step in noted if step.cache_hit]) if noted else 0
+    latency, cause, timely, very_slow, good = None, "abandoned", False, True, False
+    if tree.root is not None:
+        latency, cause = elapsed, _cause(root, parts.steps, parts.failed, noted, settings.required_steps)
+        timely, very_slow = latency <= rules.sla, latency > rules.sla * VERY_SLOW
+        good = not root.error and root.quality is not False and judge.quality is not False
     if not holdout:
         if latency is not None:
             lines.append(time_row("latency", latency))
@@ -113,13 +157,12 @@ def score(tree: Tree, policy: Policy) -> Task:
             lines += _control_lines(noted)
     elif root.holdout_share:
         lines.append((f"share\t{root.experiment}\t{root.holdout_share}", (1,)))
+    cache_hits, refs, violated = _marks(noted) if noted else _NO_MARKS
 
-    cause = _cause(root, steps, noted, settings.required_steps) if tree.root else "abandoned"
-    verdict, reason = root.verdict, root.verdict_reason
-    violated = noted and any(step.policy_violated for step in noted)  # perhaps by a sub-agent
-    if (violated or verdicts.is_due(root, settings.success)) and not holdout:
-        run = verdicts.Run(root, steps, calls, cause, cost, latency, judge_passed)
-        verdict, reason = verdicts.decide(run, settings.success, policy)
+    verdict, reason, success = root.verdict, root.verdict_reason, settings.success
+    if (violated or verdicts.is_due(root, success)) and not holdout:
+        run = verdicts.Run(root, parts.steps, parts.calls, cause, cost, latency, judge.passed)
+        verdict, reason = verdicts.decide(run, success, policy)
 
     task = Task(
         tree.id.hex(),
@@ -127,37 +170,65 @@ def score(tree: Tree, policy: Policy) -> Task:
         root.start,
         root.end,
         latency,
-        latency is not None and latency <= rules.sla,
-        latency is None or latency > rules.sla * VERY_SLOW,
-        latency is not None and not root.error and root.quality is not False and judge_quality is not False,
-        root.quality is not None or judge_quality is not None,
+        timely,
+        very_slow,
+        good,
+        root.quality is not None or judge.quality is not None,
         cause,
         verdict,
         reason,
         cost,
-        (*used, judge_cost, cache_hits, queue, network, model_time, tool_time, post_processing, other_time),
+        (*used, judge.cost, cache_hits, queue, network, model_time, tool_time, post_processing, other_time),
         lines,
-        _facets(root, calls, noted, judge_quality),
+        facets,
         _UNSCORED,
         {},
         holdout,
         root.unit,
         root.experiment,
-        tuple(sorted({ref for step in noted for ref in step.refs})) if noted else (),
-        lone=not tree.marked and root.kind != 0,
-        empty_input=bool(root.empty_arguments),
-        case=root.case,
-        weight=root.weight,
-        in_sample=verdicts.is_in_sample(root, settings.success, abandoned=tree.root is None),
-        judge_passed=judge_passed,
-        paused=root.paused,
+        refs,
     )
+    task.lone = not tree.marked and root.kind != 0
+    task.in_sample = verdicts.is_in_sample(root, success, abandoned=tree.root is None)
+    task.judge_passed = judge.passed
+    if type(root) is Step:
+        task.empty_input, task.case = bool(root.empty_arguments), root.case
+        task.weight, task.paused = root.weight, root.paused
     if settings.per == "conversation":
-        named = root.conversation or min((step.conversation for step in steps if step.conversation), default="")
-        if named:
-            task = replace(task, conversation=named, role=TURN, refs=tuple(sorted({*task.refs, named})))
+        _make_turn(task, root, parts.steps)
     task.result = result_of(task, settings)
     return task
+
+
+def _marks(noted: list[Step]) -> tuple[int, tuple[str, ...], bool]:
+    """Cache hits, references, and whether a policy was violated, perhaps by a sub-agent."""
+    refs = tuple(sorted({ref for step in noted for ref in step.refs}))
+    return sum([1 for step in noted if step.cache_hit]), refs, any(step.policy_violated for step in noted)
+
+
+def _make_turn(task: Task, root: Step, steps: list[Step]) -> None:
+    if named := root.conversation or min((step.conversation for step in steps if step.conversation), default=""):
+        task.conversation, task.role, task.refs = named, TURN, tuple(sorted({*task.refs, named}))
+
+
+def _picked_out(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+    """Those that failed, and those with a mark that bears on the task."""
+    failed, noted = [], []
+    for step in steps:
+        if step.error or step.broken:
+            failed.append(step)
+        if type(step) is Step and (
+            step.empty_arguments
+            or step.phase
+            or step.judge
+            or step.controls
+            or step.cache_hit
+            or step.handoff
+            or step.refs
+            or step.policy_violated
+        ):
+            noted.append(step)
+    return failed, noted
 
 
 def _spans_under(tops: list[Step], steps: list[Step]) -> set[bytes]:
@@ -187,32 +258,45 @@ def _control_lines(noted: list[Step]) -> Lines:
     ]
 
 
-def _cause(root: Step, steps: list[Step], noted: list[Step], required: tuple[str, ...]) -> str:
+def _cause(root: Step, steps: list[Step], failed: list[Step], noted: list[Step], required: tuple[str, ...]) -> str:
     """Why the task is not completed, leaving its verdict aside. The most specific reason comes first."""
     if root.invalid_input:
         return f"invalid_input: {root.invalid_input}"
-    if not (noted or required or root.required_steps or root.prepared_answer):
-        return ""
-    broken = [step for step in noted if step.broken]
-    required = () if root.paused else required + root.required_steps
-    last_success: dict[str | bytes, int] = {}
-    if broken or required:
-        for step in steps:
-            if not step.error and not step.broken:
-                # Any later LLM call beside a broken one mends it, so that a fallback counts.
-                for key in (step.name, step.parent) if step.kind == LLM else (step.name,):
-                    last_success[key] = max(last_success.get(key, 0), step.start)
-    for step in sorted(broken, key=lambda step: (step.end, step.span)):
-        again = max(last_success.get(step.name, 0), last_success.get(step.parent, 0) if step.kind == LLM else 0)
-        if again < step.end or step is root:
-            return f"contract: {step.broken}"
+    if failed and (unmended := _first_unmended(root, steps, failed)):
+        return f"contract: {unmended.broken}"
     if root.error:
         return f"error: {root.error}"
     if noted and any(step.handoff for step in noted):
         return "handoff"
     if root.prepared_answer:
         return "prepared_answer"
-    return next((f"missing_step: {name}" for name in required if name not in last_success), "") if required else ""
+    if (required or root.required_steps) and not root.paused:
+        return _missing_step(steps, required + root.required_steps)
+    return ""
+
+
+def _first_unmended(root: Step, steps: list[Step], failed: list[Step]) -> Step | None:
+    broken = [step for step in failed if step.broken]
+    if not broken:
+        return None
+    by_name: dict[str, int] = {}
+    by_parent: dict[bytes, int] = {}  # any later LLM call beside a broken one mends it, so that a fallback counts
+    for step in steps:
+        if not step.error and not step.broken:
+            if step.start > by_name.get(step.name, 0):
+                by_name[step.name] = step.start
+            if step.kind == LLM and step.start > by_parent.get(step.parent, 0):
+                by_parent[step.parent] = step.start
+    for step in sorted(broken, key=_BY_END):
+        beside = by_parent.get(step.parent, 0) if step.kind == LLM else 0
+        if step is root or max(by_name.get(step.name, 0), beside) < step.end:
+            return step
+    return None
+
+
+def _missing_step(steps: list[Step], required: tuple[str, ...]) -> str:
+    succeeded = {step.name for step in steps if not step.error and not step.broken}
+    return next((f"missing_step: {name}" for name in required if name not in succeeded), "")
 
 
 @lru_cache(maxsize=1024)
@@ -220,34 +304,42 @@ def _tool_combo(tools: frozenset[str]) -> str:
     return f"slice\ttool_combo\t{clean('+'.join(sorted(tools))) or 'none'}"
 
 
-def _facets(root: Step, calls: list[Step], noted: list[Step], judge_quality: bool | None) -> tuple[str, ...]:
+def _facets(
+    root: Step, calls: list[Step], failed: list[Step], noted: list[Step], judge_quality: bool | None
+) -> tuple[str, ...]:
     tools = set()
     for call in calls:
         if call.kind == TOOL:
             tools.add(call.name)
-    facets = [_tool_combo(frozenset(tools))]
+    facets: tuple[str, ...] = (_tool_combo(frozenset(tools)),)
     if root.risk:
-        facets.append(f"slice\trisk_level\t{root.risk}")
+        facets += (f"slice\trisk_level\t{root.risk}",)
     if root.version:
-        facets.append(f"slice\tagent_version\t{root.version}")
+        facets += (f"slice\tagent_version\t{root.version}",)
     if root.slices:
-        # The user's slice replaces ours of the same name, or the task would count twice in that dimension.
-        declared = tuple([f"slice\t{name}\t" for name, _ in root.slices])
-        facets = [facet for facet in facets if not facet.startswith(declared)]
-        facets += [f"slice\t{name}\t{value}" for name, value in root.slices]
+        facets = _with_declared(facets, root.slices)
     if root.quality is False or judge_quality is False:
-        facets.append(f"signal\trule\t\t{root.quality_rule or ('judge' if judge_quality is False else 'unnamed')}")
-    if noted:
-        signals = set()
-        for step in noted:
-            name = "" if step is root and step.kind not in (LLM, TOOL) else step.name
-            if step.error:
-                signals.add(f"signal\terror\t{name}\t{step.error}")
-            if step.broken:
-                signals.add(f"signal\tcontract\t{name}\t{step.broken}")
-            if step.cache_hit:
-                signals.add(f"signal\tcache_hit\t{name}\t{step.cache_hit}")
-            for argument in step.empty_arguments:
-                signals.add(f"signal\tempty\t{name}\t{argument}")
-        facets += sorted(signals)
-    return tuple(facets)
+        facets += (f"signal\trule\t\t{root.quality_rule or ('judge' if judge_quality is False else 'unnamed')}",)
+    return facets + _signals(root, failed + noted) if failed or noted else facets
+
+
+def _with_declared(facets: tuple[str, ...], slices: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+    """The user's slice replaces ours of the same name, or the task would count twice in that dimension."""
+    declared = tuple([f"slice\t{name}\t" for name, _ in slices])
+    ours = [facet for facet in facets if not facet.startswith(declared)]
+    return (*ours, *[f"slice\t{name}\t{value}" for name, value in slices])
+
+
+def _signals(root: Step, steps: list[Step]) -> tuple[str, ...]:
+    signals = set()
+    for step in steps:
+        name = "" if step is root and step.kind not in (LLM, TOOL) else step.name
+        if step.error:
+            signals.add(f"signal\terror\t{name}\t{step.error}")
+        if step.broken:
+            signals.add(f"signal\tcontract\t{name}\t{step.broken}")
+        if step.cache_hit:
+            signals.add(f"signal\tcache_hit\t{name}\t{step.cache_hit}")
+        for argument in step.empty_arguments:
+            signals.add(f"signal\tempty\t{name}\t{argument}")
+    return tuple(sorted(signals))

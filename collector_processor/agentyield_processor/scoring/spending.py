@@ -13,6 +13,8 @@ from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.tally import time_row
 
 Lines = list[tuple[str, tuple[int, ...]]]
+Spending = tuple[tuple[int, ...], int, int, int]
+"""Spent up to the judge's cost, the calls' cost, and model and tool time."""
 _CUT_SHORT = (CANCELLED, "CancelledError", "AbortError", "GeneratorExit")
 _stated_pico = lru_cache(maxsize=1024)(to_pico)  # a tool mostly states the same cost each time
 
@@ -53,9 +55,15 @@ def retried_spans(steps: list[Step], failed: list[Step]) -> set[bytes]:
     """Steps that failed and were attempted again by a sibling, and everything under them."""
     last_attempt: dict[tuple[bytes, str | None], Step] = {}
     for step in steps:
-        key = (step.parent, None if step.kind == LLM else step.name)
-        if not step.is_log and (key not in last_attempt or _order(step) > _order(last_attempt[key])):
-            last_attempt[key] = step
+        if not step.is_log:
+            key = (step.parent, None if step.kind == LLM else step.name)
+            other = last_attempt.get(key)
+            if (
+                other is None
+                or step.start > other.start
+                or (step.start == other.start and _order(step) > _order(other))
+            ):
+                last_attempt[key] = step
     retried = set()
     for step in failed:
         later = last_attempt.get((step.parent, None if step.kind == LLM else step.name), step)
@@ -68,8 +76,8 @@ def retried_spans(steps: list[Step], failed: list[Step]) -> set[bytes]:
     return retried
 
 
-def _order(step: Step) -> tuple[int, int, bytes]:
-    return step.start, step.end, step.span
+def _order(step: Step) -> tuple[int, bytes]:
+    return step.end, step.span
 
 
 def timed(steps: list[Step], start: int, end: int) -> tuple[list[Step], list[int]]:
@@ -129,8 +137,8 @@ def spend(
     tenant: str,
     policy: Policy,
     lines: Lines,
-) -> tuple[tuple[int, ...], int, int, int]:
-    """Add a line for each call. Return Spent up to the judge's cost, their cost, and model and tool time."""
+) -> Spending:
+    """Adds a line for each call."""
     llm_calls = costless = unpriced_calls = merged = guessed = model_time = tool_time = 0
     sent = made = cache_read = cache_write = reasoning = model_cost = tool_cost = retry_cost = 0
     for at, call in enumerate(calls):

@@ -14,6 +14,9 @@ from agentyield_processor.scoring.score import scenario_of, score, stand_in_root
 
 log = logging.getLogger("agentyield")
 
+TRACES_AT_ONCE = 64
+"""So few stay in the CPU's cache from being read to being written. Thousands take half as long again for each."""
+
 pack = msgspec.msgpack.Encoder().encode
 unpack_steps = msgspec.msgpack.Decoder(list[StoredStep]).decode
 unpack_batch = msgspec.msgpack.Decoder(PackedBatch).decode
@@ -40,27 +43,47 @@ def distinct(steps: list[Step]) -> dict[bytes, Step]:
     return found
 
 
-def score_trace(
-    trace: bytes,
-    steps: dict[bytes, Step],
-    policy: Policy,
-    twins: Twins | None = None,
-    abandoned: Collection[str] | None = (),
-    packed: bytes | Raw | None = None,
-) -> ScoredTrace:
-    """`abandoned` has the ids of the rootless tasks that are no longer waited for; None means all of them."""
-    packed = packed or pack(list(steps.values()))
-    tasks, pending = [], []
+class Trace(Struct, gc=False):
+    """One to be scored."""
+
+    id: bytes
+    steps: dict[bytes, Step]
+    abandoned: Collection[str] | None = ()
+    """The ids of the rootless tasks that are no longer waited for. None means all of them."""
+    twins: Twins | None = None
+    packed: bytes | Raw | None = None
+    """Its steps, where they are at hand so."""
+
+
+def score_traces(traces: list[Trace], policy: Policy) -> dict[bytes, ScoredTrace]:
+    scored = {
+        trace.id: ScoredTrace(trace.packed or pack([*trace.steps.values()]), len(trace.steps), [], [], [])
+        for trace in traces
+    }
     try:
-        trees = assemble(trace, steps)
-        for tree in with_twins(trees, twins):
-            if tree.root is not None or abandoned is None or tree.id.hex() in abandoned:
-                tasks.append(score(tree, policy))
+        _fill_in(scored, traces, policy)
+    except Exception:
+        if len(traces) > 1:  # one trace must not hold up every other
+            return {key: result for trace in traces for key, result in score_traces([trace], policy).items()}
+        # Its steps are kept, so `rescore` can count it later.
+        [(key, result)] = scored.items()
+        log.exception("trace %s could not be scored", key.hex())
+        return {key: ScoredTrace(result.steps, result.size, [], [], [], unscorable=True)}
+    return scored
+
+
+def _fill_in(scored: dict[bytes, ScoredTrace], traces: list[Trace], policy: Policy) -> None:
+    forests = [assemble(trace.id, trace.steps) for trace in traces]
+    ready, owners = [], []
+    for trace, trees in zip(traces, forests, strict=True):
+        result = scored[trace.id]
+        result.copies = copies_in(trace.id, trees)
+        for tree in with_twins(trees, trace.twins):
+            if tree.root is not None or trace.abandoned is None or tree.id.hex() in trace.abandoned:
+                ready.append(tree)
+                owners.append(result)
             else:
                 root = stand_in_root(tree)
-                pending.append((scenario_of(tree, root), root.start))
-        return ScoredTrace(packed, len(steps), tasks, pending, copies_in(trace, trees))
-    except Exception:
-        # One trace must not hold up every other. Its steps are kept, so `rescore` can count it later.
-        log.exception("trace %s could not be scored", trace.hex())
-        return ScoredTrace(packed, len(steps), [], [], [], unscorable=True)
+                result.pending.append((scenario_of(tree, root), root.start))
+    for result, task in zip(owners, score(ready, policy), strict=True):
+        result.tasks.append(task)
