@@ -96,15 +96,29 @@ def test_a_refund_with_no_value_undoes_the_outcome(new_ledger):
     assert (va(ledger)["attributed_value"], report_from(ledger)["total"]["effective_outputs"]) == (0, 0)
 
 
-def test_an_id_counts_once_across_the_chunks_of_a_large_import(open_ledger, monkeypatch):
+def test_a_refund_that_is_corrected_to_a_sale_no_longer_follows_what_it_reversed(new_ledger):
+    spans, other = paid(), paid("other")
+    deliver(
+        ledger := new_ledger(), spans, other, outcome("a", spans, value=10), outcome("b", None, 70, 4, reverses="a")
+    )
+    record(ledger, outcome("b", other, 70, 4), outcome("a", spans, value=20))
+    assert [va(ledger, name)["attributed_value"] for name in ("shop", "other")] == [20, 4]
+
+
+@pytest.mark.parametrize("bulk", [0, 100])
+def test_an_id_counts_once_across_the_chunks_of_a_large_import(open_ledger, monkeypatch, bulk):
+    monkeypatch.setattr(ledger_module, "_BULK_FEEDBACK", bulk)
     monkeypatch.setattr(ledger_module, "_FEEDBACK_AT_ONCE", 2)
     tasks = [paid(start=n, refs=[f"r{n}"]) for n in range(4)]
     add(ledger := open_ledger(), *tasks)
     rows = [outcome(n % 6, tasks[n % 4] if n % 2 else f"r{n % 4}", value=n) for n in range(12)]
-    rows += [outcome(f"back{n}", None, value=1, reverses=n) for n in range(3)]
-    assert record(ledger, *rows) == {"attributed": 9}
-    assert record(ledger, *rows) == {"attributed": 9, "unchanged": 9}
+    rows = [outcome(f"back{n}", None, value=1, reverses=n) for n in range(3)] + rows
+    rows += [outcome("lost", "no-such-order", value=100), outcome("early", later := paid(), value=1000)]
+    assert record(ledger, *rows) == {"attributed": 9, "unmatched": 2}
+    assert record(ledger, *rows) == {"attributed": 9, "unmatched": 2, "unchanged": 11}
     assert va(ledger)["attributed_value"] == sum(range(6, 12)) - 3
+    add(ledger, later, paid(refs=["no-such-order"]))
+    assert va(ledger)["attributed_value"] == sum(range(6, 12)) - 3 + 1100
 
 
 def test_value_and_cost_meet_in_one_currency(new_ledger):
@@ -208,7 +222,7 @@ def test_rescore_applies_a_new_window_and_new_rates(ledger_location):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_ledger, open_ledger, seed):
+def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_ledger, open_ledger, seed, monkeypatch):
     chance = random.Random(seed)
     keys = {"scenarios": {"chat": {"per": "conversation", "value_requires": "adopted"}}}
     tasks = [
@@ -241,7 +255,10 @@ def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_
         for n, each in enumerate(chance.sample(targets, 6))
     ]
     add(orderly := new_ledger(**keys), [span for spans in tasks for span in spans])
-    record(orderly, *rows)
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger_module, "_BULK_FEEDBACK", 0)
+        patch.setattr(ledger_module, "_FEEDBACK_AT_ONCE", 1 + 3 * seed)
+        record(orderly, *rows)
     events = [[span] for spans in tasks for span in spans] + rows
     deliver(shuffled := open_ledger(config(**keys)), *chance.sample(events, len(events)), *chance.sample(rows, 5))
     assert report_from(shuffled) == report_from(orderly)

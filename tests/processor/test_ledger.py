@@ -7,9 +7,11 @@ from contextlib import closing
 import pytest
 
 from agentyield_processor.ledger import Ledger, LedgerError, settling
+from agentyield_processor.ledger.tallies import ALL_RETRACTED
 from agentyield_processor.otlp.normalise import Normaliser
 from agentyield_processor.otlp.protobuf import ProtobufDecoder
 from agentyield_processor.records import Feedback
+from agentyield_processor.scoring import trace as scoring
 from agentyield_processor.scoring.trace import pack
 from tests.support.processor import cli, report_json
 from tests.support.spans import Span, add, config, llm, ns, report_from, report_of, request, task, tool
@@ -61,16 +63,17 @@ def traffic(rng, tasks):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_permutation_split_and_repetition_gives_the_same_report(open_ledger, seed):
+def test_any_permutation_split_and_repetition_gives_the_same_report(open_ledger, seed, monkeypatch):
     rng = random.Random(seed)
     spans, outcomes = traffic(rng, 30)
     scenarios = {"chat": {"per": "conversation"}}
     expected = report_of(spans, feedback=outcomes, scenarios=scenarios)
+    monkeypatch.setattr(settling, "TRACES_AT_ONCE", 1 + seed % 4)
     arrivals = [*spans, *outcomes, *rng.choices(spans + outcomes, k=30)]
     rng.shuffle(arrivals)
     ledger = open_ledger(config(scenarios=scenarios))
     while arrivals:
-        size = rng.randint(1, 20)
+        size = rng.randint(1, 20 if seed % 3 else 200)
         batch, arrivals = arrivals[:size], arrivals[size:]
         add(ledger, [each for each in batch if isinstance(each, Span)])
         ledger.record(each for each in batch if isinstance(each, Feedback))
@@ -82,6 +85,34 @@ def test_any_permutation_split_and_repetition_gives_the_same_report(open_ledger,
     actual = report_from(ledger)
     assert actual["spans"].pop("duplicate") >= expected["spans"].pop("duplicate")
     assert actual == expected
+
+
+def test_a_copy_that_is_matched_in_the_round_that_brings_it_leaves_no_scenario(open_ledger):
+    root, ledger = task(), open_ledger(config())
+    add(ledger, [llm(None, 0.1, 0.9, scope="client"), root, llm(root, scope="framework")])
+    with ledger.snapshot() as snapshot:
+        assert snapshot.scenarios() == ["refund"]
+        assert not any(snapshot.whole(ALL_RETRACTED)["refund"].counts)
+
+
+@pytest.mark.parametrize("stage", ["assemble", "score"])
+def test_a_trace_that_cannot_be_scored_costs_only_itself_until_it_is_rescored(open_ledger, monkeypatch, stage):
+    ledger, good, bad = open_ledger(config()), task(), task()
+    whole = getattr(scoring, stage)
+
+    def faulty(first, second):
+        if first == bad.trace or (stage == "score" and any(tree.id == bad.id for tree in first)):
+            raise ZeroDivisionError
+        return whole(first, second)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scoring, stage, faulty)
+        add(ledger, [good, llm(good), bad, llm(bad)], [tool(good), tool(bad)])
+    report = report_from(ledger)
+    assert (report["total"]["tasks"], report["total"]["tool_calls"], report["spans"]["accepted"]) == (1, 1, 6)
+    assert report["spans"]["unscorable_traces"]
+    ledger.rescore()
+    assert [report_from(ledger)["total"][key] for key in ("tasks", "llm_calls", "tool_calls")] == [2, 2, 2]
 
 
 def test_a_long_task_is_pending_then_abandoned_then_mended_by_its_root(open_ledger):
@@ -160,11 +191,14 @@ def test_tallies_outlive_tasks(open_ledger):
     ledger = open_ledger(config(retention="30d"), clock)
     root, plain = task(attributes={"agentyield.refs": ["ticket"]}), Span("GET", 0, 1)
     add(ledger, [root, llm(root), plain])
+    ledger.record([Feedback("sale", ns(5), "paid", ref="ticket", value="3")])
     before = report_from(ledger)["total"]["cost"]
     forgotten = []
     for clock.seconds in (HOUR, 2 * DAY, 29 * DAY, 31 * DAY):
         forgotten.append(ledger.prune())
     assert forgotten == [0, 1, 0, 1]
+    with ledger.database.reading() as sql:
+        assert not [table for table in ("traces", "credited", "tasks", "refs") if sql.run(f"SELECT 1 FROM {table}")]
     assert report_from(ledger, ns(0), ns(HOUR))["total"]["cost"] == before
     assert ledger.record([Feedback("late", ns(5), "paid", ref="ticket")])["unmatched"] == 1
     with pytest.raises(LedgerError, match="whole five minutes"):

@@ -143,7 +143,8 @@ def test_migrate_copies_every_row_and_the_ledger_carries_on_as_it_would_have(url
     waiting = task("long")
     with closing(Ledger.open(tmp_path, config(), create=True)) as old:
         add(old, *first, [llm(waiting) for _ in range(1000)])
-        old.record([Feedback("sale", ns(100), "sale", waiting.trace.hex(), "5")])
+        add(old, [done := task()])
+        old.record([Feedback(f"sale{n}", ns(100), "sale", of.trace.hex(), "5") for n, of in enumerate((waiting, done))])
         old.inbox.put([packed([task("only acknowledged"), llm(waiting)])])
 
         done = cli("migrate", url, "--data", tmp_path)
@@ -157,7 +158,7 @@ def test_migrate_copies_every_row_and_the_ledger_carries_on_as_it_would_have(url
                 add(ledger, last, [waiting, task("new")])
             assert report_from(new) == report_from(old)
             assert {"only acknowledged", "new"} < report_from(new)["scenarios"].keys()
-            assert report_from(new)["outcomes"]["attributed"] == 1
+            assert report_from(new)["outcomes"]["attributed"] == 2
     assert "already holds a ledger" in cli("migrate", url, "--data", tmp_path).stderr
 
 

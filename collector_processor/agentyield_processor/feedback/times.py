@@ -20,6 +20,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _FIRST, _LAST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2000, 2200))
 _MICROSECOND, _MINUTE, _DAY = timedelta(microseconds=1), 60 * SECOND, 86400 * SECOND
+_REST_OF_SECOND = SECOND - 1
 _NOT_A_TIME = "is not a date from 2000 to 2199; write 2027-01-31 or 2027-01-31T14:00:00+08:00"
 _is_iso = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:(\.\d+)|(?![,\d]))(?:Z|[-+]\d\d(?::?\d\d)?)?").fullmatch
 _SPELLED = re.compile(
@@ -57,6 +58,8 @@ class Times:
                     when = datetime.fromisoformat(cell)
                 except ValueError:
                     raise ValueError(_NOT_A_TIME) from None
+                if when.tzinfo and not iso[1] and 2000 <= when.year < 2200:  # the usual, by the shortest way
+                    return int(when.timestamp()) * SECOND, _REST_OF_SECOND
                 return self._span(when, _fraction_unit(iso[1]) if iso[1] else SECOND)
             return self._spelled(cell)
         if isinstance(cell, datetime):

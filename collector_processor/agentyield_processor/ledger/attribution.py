@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
-from itertools import chain
-from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
 
-from agentyield_processor.ledger.database import Row, Transaction
+from agentyield_processor.ledger.database import Row, Transaction, chunked
 from agentyield_processor.ledger.revision import Revision
 from agentyield_processor.ledger.tallies import Change
 from agentyield_processor.records import Credit, Feedback, Task
@@ -26,6 +24,7 @@ _COLUMNS = "body, status, feedback.trace, feedback.task"
 _BY_ID, _BY_TARGET = (f"SELECT {_COLUMNS} FROM feedback WHERE {column} IN ({{}})" for column in ("id", "target"))
 _NEVER = 2**63 - 1
 _unpack = msgspec.msgpack.Decoder(Feedback).decode
+_unpack_row = msgspec.msgpack.Decoder(tuple[str, str | None, int, bytearray, str, bytearray | None, str | None]).decode
 
 Place = tuple[str, bytes | None, str | None]
 """A status, and the trace and task that have the credit."""
@@ -60,22 +59,7 @@ def latest_versions(items: Iterable[Feedback]) -> list[Feedback]:
     return list(latest.values())
 
 
-def in_task_order(sql: Transaction, items: list[Feedback], arrival_order: str) -> list[Feedback]:
-    """So that a large import reads and writes each task, each page and each tally about once."""
-    by_trace: dict[str, list[Feedback]] = defaultdict(list)
-    by_ref: dict[str, list[Feedback]] = defaultdict(list)
-    reversals: list[Feedback] = []
-    for item in items:
-        (reversals if item.reverses else by_trace[item.trace_id] if item.trace_id else by_ref[item.ref]).append(item)
-    traces = sql.among(f"SELECT id, {arrival_order} FROM traces WHERE id IN ({{}})", list(map(bytes.fromhex, by_trace)))
-    refs = sql.among("SELECT ref, MIN(start) FROM refs WHERE ref IN ({}) GROUP BY ref", by_ref)
-    groups = [by_trace.pop(trace.hex()) for trace, _ in sorted(traces, key=itemgetter(1))]
-    groups += [by_ref.pop(ref) for ref, _ in sorted(refs, key=itemgetter(1))]
-    # Reversals come after what they reverse, to be counted where they end up.
-    return [*chain(*map(chain.from_iterable, (groups, by_trace.values(), by_ref.values()))), *reversals]
-
-
-def record(revision: Revision, items: list[Feedback], unwritten: list[Row]) -> Counter[str]:
+def record(revision: Revision, items: list[Feedback], unwritten: list[bytes]) -> Counter[str]:
     """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing."""
     stored, places = _stored(revision.sql.among(_BY_ID, [item.id for item in items]))
     currency = revision.policy.config.currency
@@ -161,7 +145,7 @@ def _place(
     items: Collection[Feedback],
     places: dict[str, Place],
     *,
-    unwritten: list[Row] | None = None,
+    unwritten: list[bytes] | None = None,
     may_unmatch: bool = True,
 ) -> None:
     """`places` says where the stored ones were, and is brought up to date. Their reversals follow them.
@@ -177,8 +161,10 @@ def _place(
     _move(revision, direct, found, places, is_new, rows)
 
     reversals = {item.id: item for item in items if item.reverses}
-    if sql.run("SELECT 1 FROM feedback WHERE target >= 'o:' AND target < 'o;' LIMIT 1"):
-        followers, their_places = _stored(sql.among(_BY_TARGET, [f"o:{item.id}" for item in items]))
+    has_reversals = sql.run("SELECT 1 FROM feedback WHERE target >= 'o:' AND target < 'o;' LIMIT 1")
+    if has_reversals and sql.among(_BY_TARGET, targets := [f"o:{item.id}" for item in items]):
+        write(sql, rows)  # one of them may have been corrected since
+        followers, their_places = _stored(sql.among(_BY_TARGET, targets))
         reversals = followers | reversals
         places.update(their_places)
     if reversals or not is_new:
@@ -260,7 +246,7 @@ def _move(
     found: list[Place],
     places: dict[str, Place],
     is_new: bool,
-    unwritten: list[Row],
+    unwritten: list[bytes],
 ) -> None:
     revision.load(old[1] for item in items if (old := places.get(item.id)) and old[1])
     outcomes: dict[str, int] = dict.fromkeys(STATUSES, 0)
@@ -278,18 +264,19 @@ def _move(
         if trace and task is not None:  # an abandoned task that nothing marks has the empty id
             revision.credits(trace, task)[key] = _credit(revision, item)
         if is_new or place != old:
-            unwritten.append((key, _target(item, place), item.time + item.grain, pack(item), status, trace, task))
+            unwritten.append(pack((key, _target(item, place), item.time + item.grain, pack(item), status, trace, task)))
     for kind, counts in (("outcomes", outcomes), ("verdicts", verdicts)):
-        revision.health.update({f"{kind}\t{status}": count for status, count in counts.items()})
+        revision.health.update({f"{kind}\t{status}": count for status, count in counts.items() if count})
 
 
-def write(sql: Transaction, unwritten: list[Row]) -> None:
-    """In order of id, so that a large import touches each page of that index once."""
-    unwritten.sort(key=itemgetter(0))
-    sql.with_values(
-        """INSERT INTO feedback VALUES {} ON CONFLICT (id) DO UPDATE SET target = excluded.target,
-        latest = excluded.latest, body = excluded.body, status = excluded.status, trace = excluded.trace,
-        task = excluded.task""",
-        unwritten,
-    )
+def write(sql: Transaction, unwritten: list[bytes]) -> None:
+    """In order of id, so that a large import touches each page of that index once. Packed, rows take half the room."""
+    unwritten.sort()
+    for rows in chunked(map(_unpack_row, unwritten), 512):
+        sql.with_values(
+            """INSERT INTO feedback VALUES {} ON CONFLICT (id) DO UPDATE SET target = excluded.target,
+            latest = excluded.latest, body = excluded.body, status = excluded.status, trace = excluded.trace,
+            task = excluded.task""",
+            rows,
+        )
     unwritten.clear()

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -12,7 +12,8 @@ from typing import Any, ClassVar, TypeVar
 from agentyield_processor.errors import UserError
 
 Row = tuple[Any, ...]
-_CHUNK_SIZES = (512, 64, 8)
+_CHUNK_SIZES = (512, 128, 64, 8)
+_BULK_MEGABYTES = 64
 _Item = TypeVar("_Item")
 
 
@@ -42,7 +43,7 @@ def _statement_sized(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 
 class Transaction:
-    """SQL with `?` for parameters."""
+    """SQL with `?` for parameters. Give many blobs as bytearrays: sqlite3 binds them at once, and bytes by a detour."""
 
     def __init__(
         self,
@@ -71,7 +72,10 @@ class Transaction:
     def among(self, sql: str, keys: Collection[Any], *parameters: Any) -> list[Row]:
         """Run it with the keys, after the other parameters, in place of `{}`."""
         rows = []
-        for chunk in _statement_sized(sorted(keys)):  # in order, so that neighbours share pages
+        ordered = sorted(keys)  # so that neighbours share pages
+        if ordered and type(ordered[0]) is bytes:
+            ordered = list(map(bytearray, ordered))
+        for chunk in _statement_sized(ordered):
             rows += self._run(sql.format(",".join("?" * len(chunk))), (*parameters, *chunk))
         return rows
 
@@ -102,6 +106,10 @@ class Database(ABC):
     def bulk_writing(self) -> AbstractContextManager[Transaction]:
         """Like `writing`, for so many rows that more memory pays."""
         return self.writing()
+
+    def filling(self, sql: Transaction, index: str, rows: int) -> AbstractContextManager[None]:
+        """For while this many rows go into an index's table, in another order than its own."""
+        return nullcontext()
 
     def appending(self) -> AbstractContextManager[Transaction]:
         """Like `writing`, for rows that depend on no others. It need not wait for a turn."""
@@ -184,11 +192,21 @@ class Sqlite(Database):
     def bulk_writing(self) -> Iterator[Transaction]:
         with self.writing() as sql:
             usual = sql.value("PRAGMA cache_size")
-            sql.run(f"PRAGMA cache_size = {-1024 * 384}")
+            sql.run(f"PRAGMA cache_size = {-1024 * _BULK_MEGABYTES}")
             try:
                 yield sql
             finally:
                 sql.run(f"PRAGMA cache_size = {usual}")
+
+    @contextmanager
+    def filling(self, sql: Transaction, index: str, rows: int) -> Iterator[None]:
+        [(table, definition)] = sql.run("SELECT tbl_name, sql FROM sqlite_master WHERE name = ?", index)
+        # Sorting a row takes a fraction of the time of inserting it at a random place.
+        if is_quicker_anew := 2 * rows > (sql.value(f"SELECT MAX(rowid) FROM {table}") or 0):
+            sql.run(f"DROP INDEX {index}")
+        yield
+        if is_quicker_anew:
+            sql.run(definition)
 
     def has_table(self, sql: Transaction, name: str) -> bool:
         return bool(sql.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,8 +14,9 @@ from msgspec import Raw
 
 from agentyield.config import Config
 from agentyield_processor.ledger import attribution, retention, schema
-from agentyield_processor.ledger.database import Database, LedgerError, Row, Sqlite, Transaction, chunked
+from agentyield_processor.ledger.database import Database, LedgerError, Sqlite, Transaction
 from agentyield_processor.ledger.inbox import Inbox
+from agentyield_processor.ledger.lock import only_server_of
 from agentyield_processor.ledger.reading import Snapshot
 from agentyield_processor.ledger.revision import Revision
 from agentyield_processor.ledger.settling import Arrivals, park, settle
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 LEDGER_FILE, INBOX_FILE = "ledger.db", "inbox.db"
 _SETTLE_BYTES = 2 << 20
 _TRACES_AT_ONCE = 2000
-_FEEDBACK_AT_ONCE = 512
+_FEEDBACK_AT_ONCE = 128
 _BULK_FEEDBACK = 10_000
 
 
@@ -44,9 +45,9 @@ class Ledger:
         if not exists:
             self._create(config or Config())
         with database.reading() as sql:
-            version, currency = sql.meta("format"), sql.meta("currency")
-        if version != str(schema.FORMAT_VERSION):
-            raise LedgerError(f"the ledger has format {version}, and this agentyield reads {schema.FORMAT_VERSION}")
+            version, currency = _format_of(sql), sql.meta("currency")
+        if version < schema.FORMAT_VERSION:
+            self._upgrade()
         self.policy = Policy(config or self._stored_config(), currency)
         try:
             self.policy.value(0)
@@ -97,6 +98,14 @@ class Ledger:
                 sql.set_meta("format", str(schema.FORMAT_VERSION))
                 sql.set_meta("currency", config.currency)
                 _store_config(sql, config)
+
+    def _upgrade(self) -> None:
+        # A running server of the older release would go on writing the older format.
+        alone = only_server_of(self.database.path.parent) if isinstance(self.database, Sqlite) else nullcontext()
+        with alone, self.database.writing() as sql:
+            for version in range(_format_of(sql), schema.FORMAT_VERSION):
+                self.database.create(schema.UPGRADES[version], sql)
+            sql.set_meta("format", str(schema.FORMAT_VERSION))
 
     def _stored_config(self) -> Config:
         with self.database.reading() as sql:
@@ -223,17 +232,25 @@ class Ledger:
         """Store outcomes and verdicts: all, or none. Counts their distinct ids by status, and those `unchanged`."""
         counts: Counter[str] = Counter()
         items = attribution.latest_versions(feedback)
-        unwritten: list[Row] = []
+        unwritten: list[bytes] = []
         is_bulk = len(items) > _BULK_FEEDBACK
         with self.database.bulk_writing() if is_bulk else self.database.writing() as sql:
-            if is_bulk:
-                items = attribution.in_task_order(sql, items, self.database.arrival_order)
+            places: list[int] = []
+            if not is_bulk:
+                items.sort(key=lambda item: bool(item.reverses))  # last, to be counted where they end up
+            else:
+                from agentyield_processor.ledger.ordering import in_task_order  # numpy is slow to import
+
+                items, places = in_task_order(sql, items, self.database.arrival_order)
             with self._revising(sql) as revision:
-                for chunk in chunked(items, _FEEDBACK_AT_ONCE):
-                    counts.update(attribution.record(revision, chunk, unwritten))
+                for at in range(0, len(items), _FEEDBACK_AT_ONCE):
+                    if self.database.arrival_order == "rowid":
+                        revision.load_rows(set(places[at : at + _FEEDBACK_AT_ONCE]))
+                    counts.update(attribution.record(revision, chunk := items[at : at + _FEEDBACK_AT_ONCE], unwritten))
                     revision.flush()
                     progress(len(chunk))
-            attribution.write(sql, unwritten)
+            with self.database.filling(sql, "feedback_by_target", len(unwritten)) if is_bulk else nullcontext():
+                attribution.write(sql, unwritten)
         return counts
 
     def rescore(self, progress: Callable[[int], object] = lambda traces: None) -> None:
@@ -294,6 +311,13 @@ def postgres_at(url: str, wait_seconds: float = 60) -> "Postgres":
     from agentyield_processor.ledger.postgres import Postgres
 
     return Postgres(url, wait_seconds=wait_seconds)
+
+
+def _format_of(sql: Transaction) -> int:
+    version = str(sql.meta("format"))
+    if version not in map(str, (*schema.UPGRADES, schema.FORMAT_VERSION)):
+        raise LedgerError(f"the ledger has format {version}, and this agentyield reads up to {schema.FORMAT_VERSION}")
+    return int(version)
 
 
 def _store_config(sql: Transaction, config: Config) -> None:

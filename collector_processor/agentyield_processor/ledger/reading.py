@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from agentyield_processor.ledger.database import LedgerError, Row, Transaction
-from agentyield_processor.ledger.revision import decode_tasks
 from agentyield_processor.ledger.tallies import ALL, DAY, HOUR, SLOT, decode_counts, decode_detail, encode
+from agentyield_processor.ledger.traces import select, tasks_in
 from agentyield_processor.ledger.twins import stored_twins
 from agentyield_processor.records import CONVERSATION, SECOND, Step, Task
 from agentyield_processor.scoring.copies import Twins
@@ -170,18 +170,14 @@ class Snapshot:
     def traces(self, prefix: str, count: int) -> list[StoredTrace]:
         """The traces whose id starts with these hex digits."""
         low, high = (bytes.fromhex(prefix.ljust(32, filler)) for filler in "0f")
-        rows = self.sql.run(
-            "SELECT id, tasks, steps FROM traces WHERE id BETWEEN ? AND ? AND length(id) = 16 ORDER BY id LIMIT ?",
-            low,
-            high,
-            count,
-        )
+        query = select("id BETWEEN ? AND ? AND length(id) = 16 ORDER BY id LIMIT ?", steps=True)
+        rows = self.sql.run(query, low, high, count)
         twins = stored_twins(self.sql, [row[0] for row in rows])
-        return [StoredTrace(key, decode_tasks(tasks), unpack_steps(steps), twins[key]) for key, tasks, steps in rows]
+        return [StoredTrace(row[0], tasks_in(row), unpack_steps(row[4]), twins[row[0]]) for row in rows]
 
     def _fetch(self, keys: list[tuple[bytes, str]]) -> list[Found]:
-        rows = self.sql.among("SELECT id, tasks FROM traces WHERE id IN ({})", {trace for trace, _ in keys})
-        tasks = {(trace, task.id): task for trace, stored in rows for task in decode_tasks(stored)}
+        rows = self.sql.among(select("id IN ({})"), {trace for trace, _ in keys})
+        tasks = {(row[0], task.id): task for row in rows for task in tasks_in(row)}
         return [Found(key[1][:32] if tasks[key].role == CONVERSATION else key[0].hex(), tasks[key]) for key in keys]
 
 

@@ -2,7 +2,8 @@
 
 from agentyield_processor.ledger.attribution import DELETE_REF
 from agentyield_processor.ledger.database import Transaction
-from agentyield_processor.ledger.revision import DELETE_FROM_INDEX, decode_tasks
+from agentyield_processor.ledger.revision import DELETE_FROM_INDEX
+from agentyield_processor.ledger.traces import delete_credited, select, tasks_in
 from agentyield_processor.records import SECOND
 
 PLAIN_TRACE_SECONDS = 86400
@@ -12,14 +13,15 @@ _AT_ONCE = 5000
 
 def prune(sql: Transaction, now: int, retention: int) -> int:
     """Forget some of what is past its time, and say how many traces that was."""
-    query = "SELECT id, tasks FROM traces WHERE relevant = ? AND touched < ? LIMIT ?"
+    query = select("relevant = ? AND traces.touched < ? LIMIT ?")
     rows = sql.run(query, 1, now - retention, _AT_ONCE) + sql.run(
         query, 0, now - PLAIN_TRACE_SECONDS * SECOND, _AT_ONCE
     )
-    tasks = [(trace, task) for trace, stored in rows for task in decode_tasks(stored)]
+    tasks = [(row[0], task) for row in rows for task in tasks_in(row, sealed=True)]
     sql.run_many(DELETE_FROM_INDEX, [(task.scenario, task.start, trace, task.id) for trace, task in tasks])
     sql.run_many(DELETE_REF, [(ref, task.start, trace, task.id) for trace, task in tasks for ref in task.refs])
-    traces = [trace for trace, _ in rows]
+    delete_credited(sql, rows)
+    traces = [row[0] for row in rows]
     sql.among("DELETE FROM traces WHERE id IN ({})", traces)
     for table in ("twins", "pending", "parked"):
         sql.among(f"DELETE FROM {table} WHERE trace IN ({{}})", traces)

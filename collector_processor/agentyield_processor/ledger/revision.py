@@ -2,12 +2,11 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 
-import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 
+from agentyield_processor.ledger import traces as stored
 from agentyield_processor.ledger.database import Row, Transaction, chunked
 from agentyield_processor.ledger.tallies import Change, TallyWriter, encode
 from agentyield_processor.records import CONVERSATION, SECOND, TURN, Credit, Task
@@ -15,19 +14,9 @@ from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import as_turn, conversation_of, result_of
 from agentyield_processor.scoring.trace import TRACES_AT_ONCE, ScoredTrace, pack
 
-decode_tasks = msgspec.json.Decoder(list[Task]).decode
-
-
-class _SealedTask(Task):
-    """A task whose lines stay encoded, since feedback changes none of them."""
-
-    lines: Raw  # type: ignore[assignment]
-
-
-_decode_sealed = msgspec.json.Decoder(list[_SealedTask]).decode
 Tasks = dict[str, Task]
 _NO_TASKS: Tasks = {}
-"""Those of a trace that is not stored."""
+_BY_ID, _BY_ID_WITH_STEPS = (stored.select("id IN ({})", steps=steps) for steps in (False, True))
 
 
 class Revision:
@@ -35,6 +24,7 @@ class Revision:
         self.sql, self.policy, self.now = sql, policy, now
         self.abandon_after = round(policy.config.abandon_after * SECOND)
         self.health: Counter[str] = Counter()
+        self._rows: dict[bytes, Row] = {}
         self._stored: dict[bytes, Tasks] = {}
         self._changed: dict[bytes, Tasks] = {}
         self._scored: dict[bytes, ScoredTrace] = {}
@@ -44,15 +34,27 @@ class Revision:
 
     def load(self, traces: Iterable[bytes], *, for_feedback: bool = True) -> None:
         if wanted := {trace for trace in traces if trace not in self._stored}:
-            rows = self.sql.among("SELECT id, tasks FROM traces WHERE id IN ({})", wanted)
-            self.loaded(wanted, rows, for_feedback=for_feedback)
+            self._load(_BY_ID, wanted, sealed=for_feedback)
 
-    def loaded(self, wanted: Collection[bytes], rows: Iterable[Row], *, for_feedback: bool = False) -> None:
-        """Take the (id, tasks) rows that a query for these traces found."""
-        self._stored.update(dict.fromkeys(wanted, _NO_TASKS))
-        decode = _decode_sealed if for_feedback else decode_tasks
+    def load_rows(self, rowids: Collection[int]) -> None:
+        """Load for feedback by SQLite's own key, which takes a third of the time. Only right after a flush."""
+        self._take(self.sql.among(stored.select("traces.rowid IN ({})"), rowids), sealed=True)
+
+    def load_with_steps(self, traces: Collection[bytes]) -> dict[bytes, bytes]:
+        """The packed steps of those that are stored."""
+        return {row[0]: row[4] for row in self._load(_BY_ID_WITH_STEPS, traces, sealed=False)}
+
+    def _load(self, query: str, traces: Collection[bytes], *, sealed: bool) -> list[Row]:
+        self._stored.update(dict.fromkeys(traces, _NO_TASKS))
+        return self._take(self.sql.among(query, traces), sealed=sealed)
+
+    def _take(self, rows: list[Row], *, sealed: bool) -> list[Row]:
         for row in rows:
-            self._stored[row[0]] = {task.id: task for task in decode(row[1])}
+            self._rows[row[0]] = row
+            self._stored[row[0]] = tasks = {}
+            for task in stored.tasks_in(row, sealed=sealed):
+                tasks[task.id] = task
+        return rows
 
     def stored_tasks(self, trace: bytes) -> Tasks:
         return self._stored[trace]
@@ -61,8 +63,8 @@ class Revision:
         """A loaded trace's tasks as they now stand, by id."""
         return self._changed[trace] if trace in self._changed else self._stored[trace]
 
-    def stored_among(self, traces: Iterable[bytes]) -> list[bytes]:
-        return [trace for trace in traces if self._stored[trace] is not _NO_TASKS]
+    def stored_among(self, traces: Container[bytes]) -> list[bytes]:
+        return [trace for trace in self._rows if trace in traces]
 
     def replace(self, scored: dict[bytes, ScoredTrace]) -> None:
         """Give loaded traces new steps and tasks. A task that stays keeps its feedback."""
@@ -115,7 +117,7 @@ class Revision:
         self._store_traces()
         self._store_index(changes)
         self._tallies.count(changes)
-        for held in (self._stored, self._changed, self._scored, self._credited):
+        for held in (self._rows, self._stored, self._changed, self._scored, self._credited):
             held.clear()
 
     def store(self) -> None:
@@ -138,7 +140,7 @@ class Revision:
         """A conversation is kept like a trace that has one task and no steps."""
         self.load(keys, for_feedback=False)
         for key in keys:
-            kept = {name: turn for stored in self._stored[key].values() for name, turn in stored.turns.items()}
+            kept = {name: turn for whole in self._stored[key].values() for name, turn in whole.turns.items()}
             turns = {name: turn for name, turn in sorted((kept | self._turns[key]).items()) if turn is not None}
             whole = [
                 conversation_of(turns, self.policy.rules(turn.scenario).settings) for turn in [*turns.values()][:1]
@@ -149,16 +151,15 @@ class Revision:
     def _store_traces(self) -> None:
         new: list[Row] = []
         whole: list[Row] = []
-        tasks_only = []
-        for trace, changed in self._changed.items():
-            tasks = bytearray(encode([*changed.values()]))  # sqlite3 binds one at once, and bytes by a detour
-            if (scored := self._scored.get(trace)) is None:
-                tasks_only.append((tasks, trace))
-            else:
-                relevant = bool(scored.tasks or scored.pending or scored.copies or scored.unscorable)
-                rows = new if self._stored[trace] is _NO_TASKS else whole  # a plain insert is the quicker
-                rows.append((trace, int(relevant), self.now, scored.size, tasks, bytearray(scored.steps)))
-        self.sql.run_many("UPDATE traces SET tasks = ? WHERE id = ?", tasks_only)
+        for trace, scored in self._scored.items():
+            relevant = 1 if scored.tasks or scored.pending or scored.copies or scored.unscorable else 0
+            tasks = encode([*self._changed[trace].values()])
+            row = bytearray(trace), relevant, self.now, scored.size, bytearray(tasks), bytearray(scored.steps)
+            (whole if trace in self._rows else new).append(row)  # a plain insert is the quicker
+        stored.delete_credited(self.sql, [self._rows[trace] for trace in self.stored_among(self._scored)])
+        if len(self._changed) > len(self._scored):
+            credited = [trace for trace in self._changed if trace not in self._scored]
+            stored.write_credited(self.sql, [(self._rows[trace], self._changed[trace].values()) for trace in credited])
         self.sql.run_many("INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?)", new)
         self.sql.with_values(
             """INSERT INTO traces VALUES {} ON CONFLICT (id) DO UPDATE SET relevant = excluded.relevant,
@@ -169,14 +170,15 @@ class Revision:
     def _store_index(self, changes: list[Change]) -> None:
         gone, added = [], []
         for trace, old, new in changes:
-            if old and new and old.lines is new.lines and old.result.cause == new.result.cause:
-                continue  # only its outcomes changed
-            before, after = old and _index_row(trace, old), new and _index_row(trace, new)
-            if before != after:
-                if before:
-                    gone.append(before[:4])
-                if after:
-                    added.append(after)
+            if old is not None:
+                if new is not None and old.lines is new.lines and old.result.cause == new.result.cause:
+                    continue  # only its outcomes changed
+                before = _index_row(trace, old)
+                if new is not None and before == _index_row(trace, new):
+                    continue
+                gone.append(before[:4])
+            if new is not None:
+                added.append(_index_row(trace, new))
         self.sql.run_many(DELETE_FROM_INDEX, gone)
         self.sql.with_values("INSERT INTO tasks VALUES {}", added)
 
@@ -188,4 +190,4 @@ def _index_row(trace: bytes, task: Task) -> Row:
     answers = not task.holdout and task.role != CONVERSATION
     cause = "" if task.holdout or task.role == TURN else task.result.cause
     good, latency = (int(task.good), task.latency) if answers else (None, None)
-    return task.scenario, task.start, trace, task.id, good, latency, cause
+    return task.scenario, task.start, bytearray(trace), task.id, good, latency, cause

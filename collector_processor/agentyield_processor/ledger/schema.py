@@ -1,13 +1,21 @@
 """The ledger's tables, in the SQL that SQLite and PostgreSQL share. Times are Unix nanoseconds."""
 
-FORMAT_VERSION = 1
-"""Raise it, and add a tested migration, with any change to these tables or to a stored record."""
+FORMAT_VERSION = 2
+"""Raise it, and add a tested entry to UPGRADES, with any change to these tables or to a stored record."""
 
 LARGE_TRACE = 1000
 """Steps. It stands in the index `large_traces` too."""
 
+_CREDITED = """CREATE TABLE credited (
+    touched BIGINT, trace {blob}, results {blob} NOT NULL, PRIMARY KEY (touched, trace))"""
+"""Keyed by its trace's time first, so that an import fills it in order."""
+
+UPGRADES = {1: _CREDITED}
+"""By format: the statements that make it the next."""
+
 # {blob}, {text} (compared bytewise), {serial} and {clustered} are filled in for each database.
-LEDGER = """
+LEDGER = (
+    """
 CREATE TABLE meta (name {text} PRIMARY KEY, value {text} NOT NULL);
 CREATE TABLE health (name {text} PRIMARY KEY, total BIGINT NOT NULL);
 CREATE TABLE scenarios (seq {serial}, name {text} NOT NULL UNIQUE);
@@ -45,7 +53,9 @@ CREATE TABLE refs (
 CREATE TABLE feedback (
     id {text} PRIMARY KEY, target {text}, latest BIGINT NOT NULL, body {blob} NOT NULL,
     status {text} NOT NULL, trace {blob}, task {text});
-CREATE INDEX feedback_by_target ON feedback (target, latest) WHERE target IS NOT NULL
+CREATE INDEX feedback_by_target ON feedback (target, latest) WHERE target IS NOT NULL;
 """
+    + _CREDITED
+)
 
 INBOX = "CREATE TABLE inbox (seq {serial}, received BIGINT NOT NULL, batch {blob} NOT NULL)"

@@ -1,7 +1,7 @@
 """Brings new steps together with those stored, and scores the traces that they change."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Container, Mapping
 from itertools import chain
 
 from msgspec import Raw
@@ -11,12 +11,12 @@ from agentyield_processor.ledger.database import chunked
 from agentyield_processor.ledger.revision import Revision
 from agentyield_processor.ledger.schema import LARGE_TRACE
 from agentyield_processor.records import AGENT, Step
-from agentyield_processor.scoring.assemble import assemble, copies_in
 from agentyield_processor.scoring.copies import Copy
 from agentyield_processor.scoring.trace import (
     TRACES_AT_ONCE,
     ScoredTrace,
     Trace,
+    copies_of,
     distinct,
     pack,
     score_traces,
@@ -64,7 +64,7 @@ def _with_new_steps(
     rescore: bool,
 ) -> dict[bytes, ScoredTrace]:
     sql = revision.sql
-    stored = _load(revision, traces)
+    stored = revision.load_with_steps(traces)
     parked: dict[bytes, list[Step]] = defaultdict(list)
     for trace, piece in sql.among("SELECT trace, steps FROM parked WHERE trace IN ({})", stored):
         parked[trace] += unpack_steps(piece)
@@ -99,7 +99,7 @@ def _with_new_steps(
             changed.append(
                 Trace(trace, steps, None if abandon else _abandoned(revision, trace), known_twins.get(trace))
             )
-            before[trace] = copies_in(trace, assemble(trace, old))
+            before[trace] = copies_of(trace, old)
     revision.health.update(spans_accepted=accepted, spans_duplicate=duplicate)
     scored |= score_traces(changed, revision.policy)
     entries: list[Copy] = []
@@ -111,7 +111,7 @@ def _with_new_steps(
 
 def _with_new_twins(revision: Revision, traces: list[bytes], given_up: Container[bytes]) -> dict[bytes, ScoredTrace]:
     known_twins, changed = twins.stored_twins(revision.sql, traces), []
-    for trace, packed in _load(revision, traces).items():
+    for trace, packed in revision.load_with_steps(traces).items():
         abandoned = None if trace in given_up else _abandoned(revision, trace)
         changed.append(Trace(trace, distinct(unpack_steps(packed)), abandoned, known_twins[trace], packed))
     return score_traces(changed, revision.policy)
@@ -124,13 +124,6 @@ def _replace(revision: Revision, scored: dict[bytes, ScoredTrace]) -> None:
         [(trace, *waiting, revision.now) for trace, result in scored.items() for waiting in result.pending],
     )
     revision.replace(scored)
-
-
-def _load(revision: Revision, traces: Collection[bytes]) -> dict[bytes, bytes]:
-    """The packed steps of those that are stored."""
-    rows = revision.sql.among("SELECT id, tasks, steps FROM traces WHERE id IN ({})", traces)
-    revision.loaded(traces, rows)
-    return {trace: steps for trace, _, steps in rows}
 
 
 def _abandoned(revision: Revision, trace: bytes) -> set[str]:

@@ -12,8 +12,9 @@ _SUCCEEDED = ("success", "safe_failure")
 def result_of(task: Task, settings: Scenario) -> Result:
     result = Result(task.cause, 0, task.verdict, task.reason)
     if task.credits:
-        _count_verdicts(task, result)
         _count_outcomes(task.credits, result, settings)
+        if result.outcomes < len(task.credits):
+            _count_verdicts(task, result)
     if not result.cause and result.verdict not in ("", "success"):
         result.cause = f"verdict: {result.verdict}"
     if not settings.effective_output:
@@ -31,7 +32,10 @@ def _count_verdicts(task: Task, result: Result) -> None:
 
 def _count_outcomes(credits: dict[str, Credit], result: Result, settings: Scenario) -> None:
     # A reversal with a value takes that much back. One without undoes the outcome altogether.
-    undone = {credit.reverses for credit in credits.values() if credit.reverses and credit.value is None}
+    undone = set()
+    for credit in credits.values():
+        if credit.reverses and credit.value is None:
+            undone.add(credit.reverses)
     names = []
     for key, credit in credits.items():
         if credit.verdict:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from operator import add, sub
+from operator import add, pos, sub
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -255,6 +255,7 @@ class Summing:
     def add_earnings(self, pairs: Iterable[tuple[Task, Task]]) -> None:
         """Adds each second task and takes away the first, where `only_earnings_differ`, at a fraction of the work."""
         by_facets: dict[tuple[str, ...], list[int]] = {}
+        values: dict[tuple[str, bool], list[tuple[int, int]]] = defaultdict(list)
         for old, task in pairs:
             before, after, weight = old.result, task.result, task.weight
             if not task.holdout:
@@ -264,10 +265,12 @@ class Summing:
                 row[_VALUE] += (after.value - before.value) * weight
                 row[_OUTCOMES] += (after.outcomes - before.outcomes) * weight
             if not task.unit and after.arm_value != before.arm_value:
-                change = [*map(sub, unit_moments(after.arm_value), unit_moments(before.arm_value))]
-                self._by_key[arm_key(task.experiment, task.holdout)].append(change)
+                values[task.experiment, task.holdout].append((before.arm_value, after.arm_value))
         for facets, row in by_facets.items():
             self._by_facets[facets].append(row)
+        for arm, changes in values.items():
+            was, now = (_column_sums(list(map(unit_moments, side))) for side in zip(*changes, strict=True))
+            self._by_key[arm_key(*arm)].append(list(map(sub, now, was)))
 
     def _sum_so_far(self) -> None:
         self._unsummed = 0
@@ -307,6 +310,8 @@ def _times(row: Sequence[int], weight: int) -> list[int]:
 
 
 def _column_sums(rows: Sequence[Sequence[int]]) -> list[int]:
+    if len(rows) == 1:
+        return list(map(pos, rows[0]))  # which, like the sum, makes a number of a bool
     return list(map(sum, zip(*rows, strict=True)))
 
 

@@ -72,6 +72,14 @@ def score_traces(traces: list[Trace], policy: Policy) -> dict[bytes, ScoredTrace
     return scored
 
 
+def copies_of(trace: bytes, steps: dict[bytes, Step]) -> list[Copy]:
+    """Those that scoring found in it."""
+    try:
+        return copies_in(trace, assemble(trace, steps))
+    except Exception:  # it was logged as unscorable
+        return []
+
+
 def _fill_in(scored: dict[bytes, ScoredTrace], traces: list[Trace], policy: Policy) -> None:
     forests = [assemble(trace.id, trace.steps) for trace in traces]
     ready, owners = [], []
