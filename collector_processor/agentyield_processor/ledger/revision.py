@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agentyield_processor.ledger import traces as stored
 from agentyield_processor.ledger.database import Row, Transaction, chunked
-from agentyield_processor.ledger.tallies import Change, TallyWriter, encode
+from agentyield_processor.ledger.tallies import Change, TallyWriter
 from agentyield_processor.records import CONVERSATION, SECOND, TURN, Credit, Task
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import as_turn, conversation_of, result_of
@@ -153,8 +153,8 @@ class Revision:
         whole: list[Row] = []
         for trace, scored in self._scored.items():
             relevant = 1 if scored.tasks or scored.pending or scored.copies or scored.unscorable else 0
-            tasks = encode([*self._changed[trace].values()])
-            row = bytearray(trace), relevant, self.now, scored.size, bytearray(tasks), bytearray(scored.steps)
+            tasks = stored.pack_tasks([*self._changed[trace].values()])
+            row = bytearray(trace), relevant, self.now, scored.size, tasks, bytearray(scored.steps)
             (whole if trace in self._rows else new).append(row)  # a plain insert is the quicker
         stored.delete_credited(self.sql, [self._rows[trace] for trace in self.stored_among(self._scored)])
         if len(self._changed) > len(self._scored):

@@ -24,6 +24,7 @@ from agentyield_processor.scoring.trace import (
 )
 
 MAX_SPANS_PER_TRACE = 200_000
+_SMALL_TRACE = 100  # steps
 _REST_PER_STEP = 150_000  # nanoseconds
 
 Arrivals = Mapping[bytes, list[bytes | Raw] | ScoredTrace]
@@ -38,7 +39,7 @@ def _steps_in(arrived: list[bytes | Raw] | ScoredTrace) -> list[Step]:
 
 def settle(revision: Revision, arrivals: Arrivals, *, abandon: bool = False, rescore: bool = False) -> None:
     """With `abandon`, these traces' rootless tasks are no longer waited for. With `rescore`, all are scored anew."""
-    sightings, follower = twins.Sightings(), attribution.Follower(revision)
+    sightings, follower = twins.Sightings(revision.sql), attribution.Follower(revision)
     unscorable: set[bytes] = set()
 
     def store(scored: dict[bytes, ScoredTrace]) -> None:
@@ -49,7 +50,7 @@ def settle(revision: Revision, arrivals: Arrivals, *, abandon: bool = False, res
 
     for traces in chunked(arrivals, TRACES_AT_ONCE):
         store(_with_new_steps(revision, traces, arrivals, sightings, abandon, rescore))
-    for traces in chunked(sightings.remember(revision.sql, revision.now), TRACES_AT_ONCE):
+    for traces in chunked(sightings.remember(revision.now), TRACES_AT_ONCE):
         store(_with_new_twins(revision, traces, arrivals if abandon else ()))
     follower.follow_refs()
     revision.health["traces_unscorable"] += len(unscorable)
@@ -102,10 +103,15 @@ def _with_new_steps(
             before[trace] = copies_of(trace, old)
     revision.health.update(spans_accepted=accepted, spans_duplicate=duplicate)
     scored |= score_traces(changed, revision.policy)
-    entries: list[Copy] = []
+    of_small: list[Copy] = []
     for trace, result in scored.items():
-        entries += twins.revised(before[trace], result.copies) if trace in before else result.copies
-    sightings.add(entries)
+        if trace in before:
+            sightings.add(twins.revised(before[trace], result.copies))
+        elif result.size > _SMALL_TRACE:
+            sightings.add(result.copies)
+        else:
+            of_small += result.copies
+    sightings.add(of_small, of_new_traces=True)
     return scored
 
 

@@ -12,6 +12,7 @@ from msgspec import Raw
 from agentyield_processor.ledger.database import Row, Transaction
 from agentyield_processor.ledger.tallies import encode
 from agentyield_processor.records import Credit, Result, Task
+from agentyield_processor.scoring.trace import pack
 
 
 class _SealedTask(Task):
@@ -20,8 +21,11 @@ class _SealedTask(Task):
     lines: Raw  # type: ignore[assignment]
 
 
-_decode: Callable[[bytes], list[Task]] = msgspec.json.Decoder(list[Task]).decode
-_decode_sealed: Callable[[bytes], list[Task]] = msgspec.json.Decoder(list[_SealedTask]).decode  # type: ignore[assignment]
+_DECODERS: dict[tuple[bool, bool], Callable[[bytes], list[Task]]] = {
+    (form is msgspec.json, kind is _SealedTask): form.Decoder(list[kind]).decode  # type: ignore[valid-type]
+    for form in (msgspec.json, msgspec.msgpack)
+    for kind in (Task, _SealedTask)
+}
 _decode_credited = msgspec.json.Decoder(list[tuple[Result, dict[str, Credit]]]).decode
 
 
@@ -33,11 +37,18 @@ def select(condition: str, *, steps: bool = False) -> str:
 
 def tasks_in(row: Row, *, sealed: bool = False) -> list[Task]:
     """Of a row that `select` found."""
-    tasks = (_decode_sealed if sealed else _decode)(row[2])
+    tasks = _DECODERS[row[2].startswith(b"["), sealed](row[2])
     if row[3] is not None:
         for task, (result, credits) in zip(tasks, _decode_credited(row[3]), strict=True):
             task.result, task.credits = result, credits
     return tasks
+
+
+def pack_tasks(tasks: list[Task]) -> bytearray:
+    try:
+        return bytearray(pack(tasks))
+    except OverflowError:  # money can outgrow msgpack's 64 bits
+        return bytearray(encode(tasks))
 
 
 def write_credited(sql: Transaction, rows: Iterable[tuple[Row, Iterable[Task]]]) -> None:

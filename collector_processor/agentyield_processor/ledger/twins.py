@@ -12,13 +12,13 @@ from agentyield_processor.ledger.database import Transaction
 from agentyield_processor.otlp.dialects import provider_family
 from agentyield_processor.records import SECOND, StoredStep
 from agentyield_processor.scoring.copies import REACH, Copy, Twins, match_across_traces
-from agentyield_processor.scoring.trace import pack
+from agentyield_processor.scoring.trace import copies_of, distinct, pack, unpack_steps
 
 _MINUTE = 60 * SECOND
 _WITHDRAWN = -1
 """The standing of an entry that cancels an earlier one, after a trace was revised."""
 
-_unpack_copies = msgspec.msgpack.Decoder(list[Copy]).decode
+_unpack_copies = msgspec.msgpack.Decoder(list[Copy | bytes]).decode
 _unpack_step = msgspec.msgpack.Decoder(StoredStep).decode
 
 
@@ -37,25 +37,33 @@ def revised(before: list[Copy], after: list[Copy]) -> list[Copy]:
 
 
 class Sightings:
-    """The entries of one transaction. They are packed as they come, and matched once at its end."""
+    """The entries of one transaction. They are matched once, at its end."""
 
-    def __init__(self) -> None:
-        self._groups: dict[tuple[bool, int, str, str], tuple[list[int], list[Raw]]] = defaultdict(lambda: ([], []))
+    def __init__(self, sql: Transaction) -> None:
+        self._sql = sql
+        self._groups: dict[tuple[bool, int, str, str], tuple[list[int], list[Raw | bytes]]] = defaultdict(
+            lambda: ([], [])
+        )
+        latest = sql.run("SELECT minute FROM calls ORDER BY seq DESC LIMIT 1")
+        self._seldom_read = not _minutes_with_two_voices(sql, {minute for (minute,) in latest})
 
-    def add(self, entries: list[Copy]) -> None:
+    def add(self, entries: list[Copy], *, of_new_traces: bool = False) -> None:
+        """While there is nothing to match, the id of a new and small trace stands for all of its calls."""
+        by_id = of_new_traces and self._seldom_read
         for entry in entries:
             step = entry.step
-            ends, packed = self._groups[entry.standing != _WITHDRAWN, step.end // _MINUTE, step.provider, step.scope]
+            ends, kept = self._groups[entry.standing != _WITHDRAWN, step.end // _MINUTE, step.provider, step.scope]
             ends.append(step.end)
-            packed.append(Raw(pack(entry)))
+            kept.append(entry.trace if by_id else Raw(pack(entry)))
 
-    def remember(self, sql: Transaction, now: int) -> set[bytes]:
+    def remember(self, now: int) -> set[bytes]:
         """Store the entries, match them, and return the traces whose twins changed."""
+        sql = self._sql
         sql.run_many(
             "INSERT INTO calls (minute, provider, scopes, first_end, last_end, touched, copies) VALUES (?,?,?,?,?,?,?)",
             [
-                (minute, provider_family(provider), scopes, min(ends), max(ends), now, pack(packed))
-                for (_, minute, provider, scopes), (ends, packed) in sorted(self._groups.items())  # withdrawals first
+                (minute, provider_family(provider), scopes, min(ends), max(ends), now, pack(kept))
+                for (_, minute, provider, scopes), (ends, kept) in sorted(self._groups.items())  # withdrawals first
             ],
         )
         if not (shared := _minutes_with_two_voices(sql, {key[1] for key in self._groups})):
@@ -103,10 +111,11 @@ def _rematch(sql: Transaction, moments: list[int]) -> set[bytes]:
         WHERE minute BETWEEN first_minute AND last_minute AND last_end >= since AND first_end <= until""",
         [(since // _MINUTE, until // _MINUTE, since, until) for since, until in seeing],
     )
-    copies: dict[tuple[bytes, bytes, int], Copy] = {}
-    for _, packed in sorted(set(rows)):
-        for copy in _unpack_copies(packed):
-            copies[copy.trace, copy.step.span, copy.step.end] = copy
+    entries = [entry for _, packed in sorted(set(rows)) for entry in _unpack_copies(packed)]
+    named = {entry for entry in entries if isinstance(entry, bytes)}
+    for trace, steps in sql.among("SELECT id, steps FROM traces WHERE id IN ({})", named):
+        entries += copies_of(trace, distinct(unpack_steps(steps)))  # last, since they are as it now stands
+    copies = {(each.trace, each.step.span, each.step.end): each for each in entries if isinstance(each, Copy)}
     current = {key: copy for key, copy in copies.items() if copy.standing != _WITHDRAWN and _within(seeing, key[2])}
     matched = match_across_traces(current.values())
 

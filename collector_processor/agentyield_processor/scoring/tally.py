@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from operator import add, pos, sub
 from typing import NamedTuple
 
@@ -230,27 +231,29 @@ class Summing:
         self._by_key: dict[str, list[Sequence[int]]] = defaultdict(list)
         self._unsummed = 0
 
-    def add(self, tasks: Iterable[Task], *, with_lines: bool = True) -> None:
+    def add(self, tasks: Sequence[Task], *, with_lines: bool = True) -> None:
         """Feedback changes nothing in a task's lines, so both sides of such a change may leave them out."""
         by_facets, by_key = self._by_facets, self._by_key
         for task in tasks:
-            result, weight = task.result, task.weight
-            rows = task.lines if with_lines else []
             if not task.holdout:
                 counts = counts_of(task)
-                by_facets[task.facets].append(counts if weight == 1 else _times(counts, weight))
+                by_facets[task.facets].append(counts if task.weight == 1 else _times(counts, task.weight))
+        for task in tasks if with_lines else ():
+            for key, row in task.lines if task.weight == 1 else _weighted(task.lines, task.weight):
+                by_key[key].append(row)
+        for task in tasks:
             if task.role != TURN:
-                moments = _NO_UNIT if task.unit else unit_moments(result.arm_value)
-                by_key[arm_key(task.experiment, task.holdout)].append((*moments[:4], task.cost, 0))
+                result = task.result
+                units, total, squares, payers, _, _ = _NO_UNIT if task.unit else unit_moments(result.arm_value)
+                by_key[arm_key(task.experiment, task.holdout)].append((units, total, squares, payers, task.cost, 0))
                 if result.cause and not task.holdout:
-                    rows = [*rows, (f"cause\t{result.cause}", (1, task.cost))]
+                    by_key[f"cause\t{result.cause}"].append((task.weight, task.cost * task.weight))
                 if task.case and result.verdict and not task.holdout:
-                    rows = [*rows, (f"case\t{task.case}", (1, result.verdict in ("success", "safe_failure")))]
-            for key, row in rows:
-                by_key[key].append(row if weight == 1 else _times(row, weight))
-            self._unsummed += 1
-            if self._unsummed > _SUM_EVERY and self._unsummed > len(by_key) // 8:
-                self._sum_so_far()
+                    succeeded = result.verdict in ("success", "safe_failure")
+                    by_key[f"case\t{task.case}"].append((task.weight, succeeded * task.weight))
+        self._unsummed += len(tasks)
+        if self._unsummed > max(_SUM_EVERY, len(by_key) // 8):
+            self._sum_so_far()
 
     def add_earnings(self, pairs: Iterable[tuple[Task, Task]]) -> None:
         """Adds each second task and takes away the first, where `only_earnings_differ`, at a fraction of the work."""
@@ -289,7 +292,9 @@ class Summing:
 
 def tally_of(tasks: Iterable[Task], *, with_lines: bool = True) -> Tally:
     summing = Summing()
-    summing.add(tasks, with_lines=with_lines)
+    rest = iter(tasks)
+    while some := list(islice(rest, _SUM_EVERY)):
+        summing.add(some, with_lines=with_lines)
     return summing.tally()
 
 
@@ -307,6 +312,10 @@ def only_earnings_differ(old: Task, new: Task) -> bool:
 
 def _times(row: Sequence[int], weight: int) -> list[int]:
     return [each * weight for each in row]
+
+
+def _weighted(lines: Iterable[tuple[str, Sequence[int]]], weight: int) -> list[tuple[str, Sequence[int]]]:
+    return [(key, _times(row, weight)) for key, row in lines]
 
 
 def _column_sums(rows: Sequence[Sequence[int]]) -> list[int]:
