@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import median
 
 import grpc
 import httpx
@@ -108,20 +109,19 @@ def phoenix(bodies, spans):
             process.wait()
 
 
-def row(title, spans, how="http", name="figures", **shape):
+def row(title, spans, how="http", name="figures", rounds=1, **shape):
+    """Other work on the host slows both sides, so each round has the bare loop just before it and just after."""
     bodies, spans, _ = traffic.requests(name, spans, **shape)
-    bare = [bare_loop(bodies)]
-    cpu = (
-        reported(bodies)
-        if how == "report"
-        else phoenix(bodies, spans)
-        if how == "phoenix"
-        else served(bodies, spans, how)
+    measure = {"report": lambda: reported(bodies), "phoenix": lambda: phoenix(bodies, spans)}.get(
+        how, lambda: served(bodies, spans, how)
     )
-    bare = min(*bare, bare_loop(bodies))
+    times = [(bare_loop(bodies), measure(), bare_loop(bodies)) for _ in range(rounds)]
+    cpu = median(ours for _, ours, _ in times)
+    bare = median((before + after) / 2 for before, _, after in times)
+    ratios = sorted(2 * ours / (before + after) for before, ours, after in times)
     print(
-        f"| {title} | {spans:,} | {cpu / spans * 1e6:,.1f} | {spans / cpu:,.0f} | "
-        f"{bare / spans * 1e6:.1f} | {cpu / bare:,.1f} |",
+        f"| {title} | {spans:,} | {cpu / spans * 1e6:,.1f} | {spans / cpu:,.0f} | {bare / spans * 1e6:.1f} | "
+        f"{median(ratios):,.1f}{f' ({ratios[0]:.1f} to {ratios[-1]:.1f})' if rounds > 1 else ''} |",
         flush=True,
     )
 
@@ -146,7 +146,7 @@ def main():
         "| Input | Spans | µs CPU a span | Spans per CPU-second | Bare loop, µs | × bare loop |\n"
         "|---|--:|--:|--:|--:|--:|"
     )
-    row("HTTP, protobuf, 512 spans a request", spans)
+    row("HTTP, protobuf, 512 spans a request", spans, rounds=9)
     if options.only_main:
         return
     row("gRPC", spans, "grpc")

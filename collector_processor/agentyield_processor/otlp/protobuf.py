@@ -55,8 +55,10 @@ _MESSAGES = {
 }
 _CACHED_BYTES = 128
 _CACHED_ENTRIES = 50_000
-_FRAMING = 6
-"""Bytes of a short KeyValue with a string that are neither key nor string: three tags and three lengths."""
+_HEAD = 5
+"""Bytes of a short KeyValue before its value that are not its key: three tags and two lengths."""
+_INTEGER = 0x18
+"""The last of those tags, for an integer."""
 
 
 def _parsers() -> dict[str, Callable[[bytes], Any]]:
@@ -126,8 +128,8 @@ class _Attributes(_Decoded):
         super().__init__(self._read)
         self._normaliser = normaliser
         self._keys = _Decoded(lambda raw: _text(raw) if normaliser.wants(_text(raw)) else None)
-        self._ids: dict[bytes, int] = {}
-        """What comes before a response id, and the length of the whole."""
+        self._heads: dict[bytes, tuple[int, Any]] = {}
+        """Ids and token counts seldom repeat, but all before their value does. By that: the size, and the slot."""
 
     def __missing__(self, raw: bytes) -> Any:
         # Encoders put the key first, so most attributes are dealt with by their first bytes.
@@ -135,20 +137,28 @@ class _Attributes(_Decoded):
         if size > _CACHED_BYTES:
             if raw[0] == 0x0A and raw[1] < 0x80 and not self._keys[raw[2 : raw[1] + 2]]:
                 return IGNORED
-        elif size > 1 and self._ids.get(raw[: (value_at := raw[1] + _FRAMING)]) == size:
-            value = raw[value_at:].decode("ascii", "ignore")
-            if value.isprintable() and len(value) == size - value_at:
-                return "response_id", value
+        elif size > 1 and (known := self._heads.get(raw[: (at := raw[1] + _HEAD)])) and known[0] == size:
+            if raw[at - 1] != _INTEGER:
+                text = raw[at + 1 :].decode("ascii", "ignore")
+                if len(text) == size - at - 1 == raw[at] and text.isprintable():
+                    return known[1], text
+            elif raw[at] > 127 >= raw[-1]:  # a varint has seven bits in a byte, and the eighth says that more follow
+                if size - at == 2:
+                    return known[1], raw[at] & 127 | raw[-1] << 7
+                if raw[at + 1] > 127:
+                    return known[1], raw[at] & 127 | (raw[at + 1] & 127) << 7 | raw[-1] << 14
         return super().__missing__(raw)
 
     def _read(self, raw: bytes) -> tuple[Any, Any]:
         attribute = _PARSE["KeyValue"](raw)
         if not (key := self._keys[attribute.key]):
             return IGNORED
-        slot, value = self._normaliser.read(key, _value(attribute.value))
-        # A response id never repeats, but what comes before it does.
-        if slot == "response_id" and len(raw) == len(key) + _FRAMING + len(value) and raw.endswith(value.encode()):
-            self._ids[raw[: -len(value)]] = len(raw)
+        slot, value = self._normaliser.read(key, sent := _value(attribute.value))
+        is_count = type(value) is int and 1 << 7 <= value < 1 << 21
+        if (is_count or slot == "response_id") and (type(sent), sent) == (type(value), value) and len(raw) < 128:
+            plain = type(attribute)(key=attribute.key, value={"integer": sent} if is_count else {"text": sent.encode()})
+            if raw == plain.SerializeToString() and len(self._heads) < _CACHED_ENTRIES:
+                self._heads[raw[: raw[1] + _HEAD]] = len(raw), slot
         return slot, value
 
 
@@ -165,7 +175,7 @@ class ProtobufDecoder:
         for sent in request.resources:
             resource = self._normaliser.resource((_text(kv.key), _value(kv.value)) for kv in sent.resource.attributes)
             for scoped in sent.scopes:
-                spans = _readable(scoped.spans, batch) if is_loose else scoped.spans[:]
+                spans = _readable(scoped.spans, batch) if is_loose else scoped.spans
                 self._add(batch, resource, self._names[scoped.scope.name], spans)
         return batch
 
