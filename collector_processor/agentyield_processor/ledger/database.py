@@ -13,6 +13,7 @@ from agentyield_processor.errors import UserError
 
 Row = tuple[Any, ...]
 _CHUNK_SIZES = (512, 128, 64, 8)
+_PAGE_BYTES = 8192
 _BULK_MEGABYTES = 64
 _Item = TypeVar("_Item")
 
@@ -134,8 +135,9 @@ class Sqlite(Database):
     types: ClassVar = {"blob": "BLOB", "text": "TEXT", "serial": "INTEGER PRIMARY KEY", "clustered": "WITHOUT ROWID"}
     arrival_order: ClassVar = "rowid"
 
-    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60, megabytes: int = 32) -> None:
+        """`megabytes` is both the writer's cache and how much is logged between checkpoints."""
+        self.path, self._megabytes = path, megabytes
         self._durable, self._wait = durable, wait_seconds
         self._readers: list[sqlite3.Connection] = []
         self._writer: list[sqlite3.Connection] = []
@@ -143,14 +145,14 @@ class Sqlite(Database):
 
     def _connect(self, cache_megabytes: int) -> sqlite3.Connection:
         connection = sqlite3.connect(self.path, timeout=self._wait, isolation_level=None, check_same_thread=False)
-        connection.execute("PRAGMA page_size = 8192")  # of a new file
+        connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # of a new file
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA temp_store = MEMORY")  # or each statement of many rows writes its undo log to a file
         connection.execute("PRAGMA secure_delete = FAST")
         connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'OFF'}")
         connection.execute(f"PRAGMA cache_size = {-1024 * cache_megabytes}")
         # Rarer checkpoints write a busy index page once instead of many times.
-        connection.execute("PRAGMA wal_autocheckpoint = 8192")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {(self._megabytes << 20) // _PAGE_BYTES}")
         connection.execute(f"PRAGMA journal_size_limit = {128 << 20}")
         return connection
 
@@ -183,7 +185,7 @@ class Sqlite(Database):
         if not self._turn.acquire(timeout=self._wait):
             raise Unavailable(f"{self.path}: busy with another write")
         try:
-            with self._transaction(self._writer, "BEGIN IMMEDIATE", 32) as sql:
+            with self._transaction(self._writer, "BEGIN IMMEDIATE", self._megabytes) as sql:
                 yield sql
         finally:
             self._turn.release()

@@ -80,7 +80,9 @@ class Ledger:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise LedgerError(f"{folder}: {error.strerror}") from None
-        return cls(Sqlite(folder / LEDGER_FILE), Sqlite(folder / INBOX_FILE, wait_seconds=5), config, clock)
+        return cls(
+            Sqlite(folder / LEDGER_FILE), Sqlite(folder / INBOX_FILE, wait_seconds=5, megabytes=4), config, clock
+        )
 
     @classmethod
     @contextmanager

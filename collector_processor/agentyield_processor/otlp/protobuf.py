@@ -55,10 +55,8 @@ _MESSAGES = {
 }
 _CACHED_BYTES = 128
 _CACHED_ENTRIES = 50_000
-_HEAD = 5
-"""Bytes of a short KeyValue before its value that are not its key: three tags and two lengths."""
-_INTEGER = 0x18
-"""The last of those tags, for an integer."""
+_FRAMING = 6
+"""Bytes of a short KeyValue with a string that are neither key nor string: three tags and three lengths."""
 
 
 def _parsers() -> dict[str, Callable[[bytes], Any]]:
@@ -84,6 +82,12 @@ _PARSE = _parsers()
 _PARTS = attrgetter("trace", "span", "parent", "name", "start", "end", "trace_state", "status", "attributes")
 
 
+def _keep(cache: dict[bytes, Any], raw: bytes, value: Any) -> None:
+    if len(cache) >= _CACHED_ENTRIES:
+        cache.clear()
+    cache[raw] = value
+
+
 class _Decoded(dict[bytes, Any]):
     """Bytes to what they mean, remembered while they are short."""
 
@@ -93,9 +97,7 @@ class _Decoded(dict[bytes, Any]):
     def __missing__(self, raw: bytes) -> Any:
         value = self._decode(raw)
         if len(raw) <= _CACHED_BYTES:
-            if len(self) >= _CACHED_ENTRIES:
-                self.clear()
-            self[raw] = value
+            _keep(self, raw, value)
         return value
 
 
@@ -128,25 +130,27 @@ class _Attributes(_Decoded):
         super().__init__(self._read)
         self._normaliser = normaliser
         self._keys = _Decoded(lambda raw: _text(raw) if normaliser.wants(_text(raw)) else None)
-        self._heads: dict[bytes, tuple[int, Any]] = {}
-        """Ids and token counts seldom repeat, but all before their value does. By that: the size, and the slot."""
+        # Token counts and ids seldom repeat, but all that comes before them does.
+        self._before_count: dict[bytes, Any] = {}
+        """To the slot, for a count of two bytes."""
+        self._before_long_count: dict[bytes, Any] = {}
+        self._before_id: dict[bytes, int] = {}
+        """To the size of the whole."""
 
     def __missing__(self, raw: bytes) -> Any:
         # Encoders put the key first, so most attributes are dealt with by their first bytes.
-        size = len(raw)
-        if size > _CACHED_BYTES:
+        if len(raw) > _CACHED_BYTES:
             if raw[0] == 0x0A and raw[1] < 0x80 and not self._keys[raw[2 : raw[1] + 2]]:
                 return IGNORED
-        elif size > 1 and (known := self._heads.get(raw[: (at := raw[1] + _HEAD)])) and known[0] == size:
-            if raw[at - 1] != _INTEGER:
-                text = raw[at + 1 :].decode("ascii", "ignore")
-                if len(text) == size - at - 1 == raw[at] and text.isprintable():
-                    return known[1], text
-            elif raw[at] > 127 >= raw[-1]:  # a varint has seven bits in a byte, and the eighth says that more follow
-                if size - at == 2:
-                    return known[1], raw[at] & 127 | raw[-1] << 7
-                if raw[at + 1] > 127:
-                    return known[1], raw[at] & 127 | (raw[at + 1] & 127) << 7 | raw[-1] << 14
+        elif slot := self._before_count.get(raw[:-2]):
+            if raw[-2] > 127 >= raw[-1]:  # a varint has seven bits in a byte, and the eighth says that more follow
+                return slot, raw[-2] - 128 + raw[-1] * 128
+        elif len(raw) > 1 and self._before_id.get(raw[: (at := raw[1] + _FRAMING)]) == len(raw):
+            text = raw[at:].decode("ascii", "ignore")
+            if len(text) == len(raw) - at and text.isprintable():
+                return "response_id", text
+        elif (slot := self._before_long_count.get(raw[:-3])) and min(raw[-3:-1]) > 127 >= raw[-1]:
+            return slot, raw[-3] - 128 + (raw[-2] - 128) * 128 + raw[-1] * 128**2
         return super().__missing__(raw)
 
     def _read(self, raw: bytes) -> tuple[Any, Any]:
@@ -154,12 +158,19 @@ class _Attributes(_Decoded):
         if not (key := self._keys[attribute.key]):
             return IGNORED
         slot, value = self._normaliser.read(key, sent := _value(attribute.value))
-        is_count = type(value) is int and 1 << 7 <= value < 1 << 21
-        if (is_count or slot == "response_id") and (type(sent), sent) == (type(value), value) and len(raw) < 128:
-            plain = type(attribute)(key=attribute.key, value={"integer": sent} if is_count else {"text": sent.encode()})
-            if raw == plain.SerializeToString() and len(self._heads) < _CACHED_ENTRIES:
-                self._heads[raw[: raw[1] + _HEAD]] = len(raw), slot
+        if type(sent) is type(value) and sent == value and len(raw) <= _CACHED_BYTES:
+            if type(value) is int and 128 <= value < 128**3:
+                if raw == _encoded(attribute, integer=value):
+                    length = 2 if value < 128**2 else 3
+                    _keep(self._before_count if length == 2 else self._before_long_count, raw[:-length], slot)
+            elif slot == "response_id" and raw == _encoded(attribute, text=value.encode()):
+                _keep(self._before_id, raw[: raw[1] + _FRAMING], len(raw))
         return slot, value
+
+
+def _encoded(attribute: Any, **value: Any) -> bytes:
+    """A KeyValue with this key and value, and nothing else."""
+    return bytes(type(attribute)(key=attribute.key, value=value).SerializeToString())
 
 
 class ProtobufDecoder:

@@ -21,6 +21,7 @@ from agentyield_processor.scoring.copies import (
 UNMARKED = b""
 """The id of the task formed by calls that nothing marks, until the trace's root gives it one."""
 
+_CALLS = frozenset({LLM, TOOL})
 Children = dict[bytes, list[Step]]
 
 
@@ -39,22 +40,20 @@ class Tree(Struct, gc=False):
 
 def assemble(trace: bytes, steps: dict[bytes, Step]) -> list[Tree]:
     """The tasks of a trace, given its steps by span id. The order of arrival makes no difference."""
+    if plain := _plain_task(steps):
+        return [plain]
     children: Children = {}
     tops = []
     for step in steps.values():
-        if step.parent in children:
-            children[step.parent].append(step)
-        elif step.parent in steps:
-            children[step.parent] = [step]
+        if step.parent in steps:
+            children.setdefault(step.parent, []).append(step)
         else:
             tops.append(step)
-    if len(tops) == 1 and (root := tops[0]).scenario and not root.parent:  # the usual trace, by the shortest way
-        is_flat = len(children) == 1 and root.span in children
-        below = tops + children[root.span] if is_flat else _below(tops, children)
-        if len(below) == len(steps):
-            trees = [Tree(root.span, root, True, below)]
-            _find_calls(trace, trees)
-            return trees
+    if len(tops) == 1 and tops[0].scenario and not tops[0].parent:
+        whole = Tree(tops[0].span, tops[0], True, _below(tops, children))
+        if len(whole.steps) == len(steps):
+            _find_calls(trace, [whole])
+            return [whole]
     rootless = _follow_stamps(tops, steps, children) if len(tops) > 1 or (tops and tops[0].parent) else {}
 
     trees = [Tree(task_id, None, True, list(_below(under, children))) for task_id, under in rootless.items()]
@@ -70,6 +69,18 @@ def assemble(trace: bytes, steps: dict[bytes, Step]) -> list[Tree]:
         trees.append(loose)
     _find_calls(trace, trees)
     return trees
+
+
+def _plain_task(steps: dict[bytes, Step]) -> Tree | None:
+    """The usual trace, by the shortest way: a task that ended last, over calls from one instrumentation."""
+    *calls, root = steps.values() or (None,)
+    if root is None or root.parent or not root.scenario or root.kind in _CALLS:
+        return None
+    span, scope = root.span, calls[0].scope if calls else ""
+    for call in calls:
+        if call.parent != span or call.scope != scope or call.kind not in _CALLS or call.is_log:
+            return None
+    return Tree(span, root, True, [root, *calls], calls)
 
 
 def _below(steps: Iterable[Step], children: Children) -> list[Step]:
@@ -130,9 +141,7 @@ def _without_cycles(steps: dict[bytes, Step]) -> dict[bytes, Step]:
 def _find_calls(trace: bytes, trees: list[Tree]) -> None:
     calls, steps_among_calls = [], 0
     for tree in trees:
-        for step in tree.steps:
-            if step.kind == LLM or step.kind == TOOL:
-                tree.calls.append(step)
+        tree.calls = [step for step in tree.steps if step.kind in _CALLS]
         calls += tree.calls
         steps_among_calls += len(tree.steps) - (tree.root is not None and tree.root.kind != LLM)
     if not _are_distinct(calls, steps_among_calls):

@@ -160,7 +160,8 @@ def _scored(parts: _Sorted, spending: Spending, facets: tuple[str, ...], policy:
     cache_hits, refs, violated = _marks(noted) if noted else _NO_MARKS
 
     verdict, reason, success = root.verdict, root.verdict_reason, settings.success
-    if (violated or verdicts.is_due(root, success)) and not holdout:
+    is_plain = type(root) is not Step  # so it has none of the rarer marks
+    if (violated or success or (not is_plain and verdicts.is_due(root))) and not holdout:
         run = verdicts.Run(root, parts.steps, parts.calls, cause, cost, latency, judge.passed)
         verdict, reason = verdicts.decide(run, success, policy)
 
@@ -188,10 +189,11 @@ def _scored(parts: _Sorted, spending: Spending, facets: tuple[str, ...], policy:
         root.experiment,
         refs,
     )
-    task.lone = not tree.marked and root.kind != 0
-    task.in_sample = verdicts.is_in_sample(root, success, abandoned=tree.root is None)
+    if not tree.marked:
+        task.lone = root.kind != 0
     task.judge_passed = judge.passed
-    if type(root) is Step:
+    if not is_plain:
+        task.in_sample = verdicts.is_in_sample(root, success, abandoned=tree.root is None)
         task.empty_input, task.case = bool(root.empty_arguments), root.case
         task.weight, task.paused = root.weight, root.paused
     if settings.per == "conversation":

@@ -4,6 +4,7 @@ from collections.abc import Container
 from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import pairwise
+from operator import is_not
 
 from agentyield.attributes import CANCELLED, SCOPE
 from agentyield.pricing import to_pico
@@ -85,21 +86,19 @@ def timed(steps: list[Step], start: int, end: int) -> tuple[list[Step], list[int
 
     A moment that several cover goes to the one begun last.
     """
-    times = _one_after_another(steps, start, end)  # as exporters mostly send them
-    if times is None:
-        steps = sorted(steps, key=in_time_order)
-        times = _one_after_another(steps, start, end) or _overlapping_times(steps, start, end)
-    return steps, times
-
-
-def _one_after_another(steps: list[Step], start: int, end: int) -> list[int] | None:
-    times = []
-    for step in steps:
-        if step.start < start or not (time := step.end - step.start):
-            return None
-        times.append(time)
-        start = step.end
-    return times if start <= end else None
+    times, cursor = [], start
+    for step in steps:  # exporters mostly send them in order, one after another
+        if not cursor <= step.start < step.end:
+            break
+        cursor = step.end
+        times.append(cursor - step.start)
+    else:
+        if cursor <= end:
+            return steps, times
+    ordered = sorted(steps, key=in_time_order)
+    if any(map(is_not, steps, ordered)):
+        return timed(ordered, start, end)
+    return steps, _overlapping_times(steps, start, end)
 
 
 def _overlapping_times(steps: list[Step], start: int, end: int) -> list[int]:

@@ -29,11 +29,10 @@ def _declared(criteria: str) -> TraceCriteria | None:
         return None
 
 
-def is_due(root: Step, success: Success | None) -> bool:
-    """Whether there is more to its verdict than what its producer stated."""
+def is_due(root: Step) -> bool:
+    """Whether its marks call for more of a verdict than its producer stated."""
     return bool(
-        success
-        or root.criteria
+        root.criteria
         or root.case
         or root.task_verified
         or root.safe_failure
