@@ -24,7 +24,7 @@ _COLUMNS = "body, status, feedback.trace, feedback.task"
 _BY_ID, _BY_TARGET = (f"SELECT {_COLUMNS} FROM feedback WHERE {column} IN ({{}})" for column in ("id", "target"))
 _NEVER = 2**63 - 1
 _unpack = msgspec.msgpack.Decoder(Feedback).decode
-_unpack_row = msgspec.msgpack.Decoder(tuple[str, str | None, int, bytearray, str, bytearray | None, str | None]).decode
+_unpack_row = msgspec.msgpack.Decoder(tuple[str, str | None, int, bytes, str, bytes | None, str | None]).decode
 
 Place = tuple[str, bytes | None, str | None]
 """A status, and the trace and task that have the credit."""

@@ -1,6 +1,5 @@
 """What the ledger needs of a database, and SQLite's way of giving it."""
 
-import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -9,12 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import apsw
+
 from agentyield_processor.errors import UserError
 
 Row = tuple[Any, ...]
 _CHUNK_SIZES = (512, 128, 64, 8)
 _PAGE_BYTES = 8192
 _BULK_MEGABYTES = 64
+_LASTING = (apsw.CorruptError, apsw.NotADBError, apsw.ConstraintError, apsw.TooBigError)
 _Item = TypeVar("_Item")
 
 
@@ -44,7 +46,7 @@ def _statement_sized(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 
 class Transaction:
-    """SQL with `?` for parameters. Give many blobs as bytearrays: sqlite3 binds them at once, and bytes by a detour."""
+    """SQL with `?` for parameters."""
 
     def __init__(
         self,
@@ -73,10 +75,7 @@ class Transaction:
     def among(self, sql: str, keys: Collection[Any], *parameters: Any) -> list[Row]:
         """Run it with the keys, after the other parameters, in place of `{}`."""
         rows = []
-        ordered = sorted(keys)  # so that neighbours share pages
-        if ordered and type(ordered[0]) is bytes:
-            ordered = list(map(bytearray, ordered))
-        for chunk in _statement_sized(ordered):
+        for chunk in _statement_sized(sorted(keys)):  # in order, so that neighbours share pages
             rows += self._run(sql.format(",".join("?" * len(chunk))), (*parameters, *chunk))
         return rows
 
@@ -139,25 +138,29 @@ class Sqlite(Database):
         """`megabytes` is both the writer's cache and how much is logged between checkpoints."""
         self.path, self._megabytes = path, megabytes
         self._durable, self._wait = durable, wait_seconds
-        self._readers: list[sqlite3.Connection] = []
-        self._writer: list[sqlite3.Connection] = []
+        self._readers: list[apsw.Connection] = []
+        self._writer: list[apsw.Connection] = []
         self._turn = threading.Lock()
 
-    def _connect(self, cache_megabytes: int) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=self._wait, isolation_level=None, check_same_thread=False)
-        connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # of a new file
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA temp_store = MEMORY")  # or each statement of many rows writes its undo log to a file
-        connection.execute("PRAGMA secure_delete = FAST")
-        connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'OFF'}")
-        connection.execute(f"PRAGMA cache_size = {-1024 * cache_megabytes}")
-        # Rarer checkpoints write a busy index page once instead of many times.
-        connection.execute(f"PRAGMA wal_autocheckpoint = {(self._megabytes << 20) // _PAGE_BYTES}")
-        connection.execute(f"PRAGMA journal_size_limit = {128 << 20}")
+    def _connect(self, cache_megabytes: int) -> apsw.Connection:
+        connection = apsw.Connection(str(self.path.absolute()))
+        connection.set_busy_timeout(round(self._wait * 1000))
+        settings = {
+            "page_size": _PAGE_BYTES,  # of a new file
+            "journal_mode": "WAL",
+            "synchronous": "FULL" if self._durable else "OFF",
+            "temp_store": "MEMORY",  # or each statement of many rows writes its undo log to a file
+            "cache_size": -1024 * cache_megabytes,
+            # Rarer checkpoints write a busy index page once instead of many times.
+            "wal_autocheckpoint": (self._megabytes << 20) // _PAGE_BYTES,
+            "journal_size_limit": 128 << 20,
+        }
+        for name, value in settings.items():
+            connection.execute(f"PRAGMA {name} = {value}").fetchall()
         return connection
 
     @contextmanager
-    def _transaction(self, idle: list[sqlite3.Connection], begin: str, cache_megabytes: int) -> Iterator[Transaction]:
+    def _transaction(self, idle: list[apsw.Connection], begin: str, cache_megabytes: int) -> Iterator[Transaction]:
         try:
             try:
                 connection = idle.pop()
@@ -168,14 +171,14 @@ class Sqlite(Database):
                 yield Transaction(
                     lambda sql, values: connection.execute(sql, values).fetchall(), connection.executemany
                 )
-                connection.commit()
+                if begin:
+                    connection.execute("COMMIT")
             finally:
-                connection.rollback()
+                if connection.in_transaction:
+                    connection.execute("ROLLBACK")
                 idle.append(connection)
-        except sqlite3.OperationalError as error:
-            raise Unavailable(f"{self.path}: {error}") from error
-        except sqlite3.DatabaseError as error:
-            raise LedgerError(f"{self.path}: {error}") from error
+        except apsw.Error as error:
+            raise (LedgerError if isinstance(error, _LASTING) else Unavailable)(f"{self.path}: {error}") from error
 
     def reading(self) -> AbstractContextManager[Transaction]:
         return self._transaction(self._readers, "BEGIN", 2)
@@ -218,7 +221,7 @@ class Sqlite(Database):
             return int(sql.value("PRAGMA page_count") * sql.value("PRAGMA page_size"))
 
     def copy_to(self, path: Path) -> None:
-        with self._transaction(self._readers, "SELECT 1", 2) as sql:  # VACUUM takes its own consistent view
+        with self._transaction(self._readers, "", 2) as sql:  # VACUUM takes its own consistent view
             sql.run("VACUUM INTO ?", str(path))
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from agentyield_processor.ledger.postgres import Postgres
 
 LEDGER_FILE, INBOX_FILE = "ledger.db", "inbox.db"
-_SETTLE_BYTES = 2 << 20
+_SETTLE_BYTES = 6 << 20
 _TRACES_AT_ONCE = 2000
 _FEEDBACK_AT_ONCE = 128
 _BULK_FEEDBACK = 10_000

@@ -25,7 +25,7 @@ def in_task_order(sql: Transaction, items: list[Feedback], arrival_order: str) -
 
     distinct, which = np.unique(traces, return_inverse=True)
     query = f"SELECT {arrival_order} FROM traces WHERE id = wanted.key"
-    found = _look_up(sql, query, list(map(bytearray, distinct.view("V16").tolist())))
+    found = _look_up(sql, query, distinct.view("V16").tolist())
     places = np.array([_LAST - 1 if place is None else place for place in found])[which]
     # Reversals come after what they reverse, to be counted where they end up.
     places[[bool(item.reverses) for item in items]] = _LAST

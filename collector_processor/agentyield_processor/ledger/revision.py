@@ -154,7 +154,7 @@ class Revision:
         for trace, scored in self._scored.items():
             relevant = 1 if scored.tasks or scored.pending or scored.copies or scored.unscorable else 0
             tasks = stored.pack_tasks([*self._changed[trace].values()])
-            row = bytearray(trace), relevant, self.now, scored.size, tasks, bytearray(scored.steps)
+            row = trace, relevant, self.now, scored.size, tasks, bytes(scored.steps)
             (whole if trace in self._rows else new).append(row)  # a plain insert is the quicker
         stored.delete_credited(self.sql, [self._rows[trace] for trace in self.stored_among(self._scored)])
         if len(self._changed) > len(self._scored):
@@ -190,4 +190,4 @@ def _index_row(trace: bytes, task: Task) -> Row:
     answers = not task.holdout and task.role != CONVERSATION
     cause = "" if task.holdout or task.role == TURN else task.result.cause
     good, latency = (int(task.good), task.latency) if answers else (None, None)
-    return task.scenario, task.start, bytearray(trace), task.id, good, latency, cause
+    return task.scenario, task.start, trace, task.id, good, latency, cause

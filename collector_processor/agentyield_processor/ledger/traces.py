@@ -44,21 +44,18 @@ def tasks_in(row: Row, *, sealed: bool = False) -> list[Task]:
     return tasks
 
 
-def pack_tasks(tasks: list[Task]) -> bytearray:
+def pack_tasks(tasks: list[Task]) -> bytes:
     try:
-        return bytearray(pack(tasks))
+        return pack(tasks)
     except OverflowError:  # money can outgrow msgpack's 64 bits
-        return bytearray(encode(tasks))
+        return encode(tasks)
 
 
 def write_credited(sql: Transaction, rows: Iterable[tuple[Row, Iterable[Task]]]) -> None:
     """Each is a row that `select` found, and its tasks in the same order."""
     sql.with_values(
         "INSERT INTO credited VALUES {} ON CONFLICT (touched, trace) DO UPDATE SET results = excluded.results",
-        [
-            (row[1], bytearray(row[0]), bytearray(encode([(task.result, task.credits) for task in tasks])))
-            for row, tasks in rows
-        ],
+        [(row[1], row[0], encode([(task.result, task.credits) for task in tasks])) for row, tasks in rows],
     )
 
 

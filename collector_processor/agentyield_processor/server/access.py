@@ -4,6 +4,7 @@ import base64
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from agentyield_processor.server.refusal import Refusal
@@ -38,6 +39,7 @@ def check_request(headers: Mapping[str, str], token: str | None, *, writes: bool
     check_token(headers.get("authorization", ""), token)
 
 
+@lru_cache(maxsize=64)
 def _is_private_name(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""
