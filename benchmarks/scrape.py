@@ -89,6 +89,7 @@ def main(count: int = 5, tasks: int = 5_000_000) -> None:
             return client.get("/metrics", headers=headers)
 
         print(f"{count} scenarios, {tasks:,} tasks")
+        time.sleep(1 + count / 50)  # the start's own first look
         print("first scrape            ", milliseconds(scrape, rounds=1))
         print("every scenario changed  ", milliseconds(scrape, lambda: add_tasks(ledger, scenarios, 1)))
         print("one scenario changed    ", milliseconds(scrape, lambda: add_tasks(ledger, scenarios[:1], 1)))

@@ -8,7 +8,7 @@ from agentyield_processor.ledger import Ledger
 from agentyield_processor.ledger import ledger as ledger_module
 from agentyield_processor.scoring.tally import tally_of
 from tests.support.outcomes import DAY, at, deliver, outcome, paid, record, verdict
-from tests.support.spans import add, config, ns, report_from, task, tool
+from tests.support.spans import T0, add, config, ns, report_from, task, tool
 
 
 def va(ledger, scenario="shop", *period):
@@ -161,6 +161,12 @@ def test_fixed_cost_runs_from_the_first_hour_to_the_last(new_ledger):
     assert (va(ledger)["cost"], va(ledger)["gross"]) == (50, 2)
     assert va(ledger, "shop", ns(-DAY), ns(DAY))["gross"] == 100 / 25
     assert report_from(ledger)["total"]["ce"] == 1
+
+
+def test_fixed_cost_ignores_tasks_whose_clock_was_wrong(new_ledger):
+    ledger = new_ledger(defaults={"fixed_cost_per_day": 24})
+    deliver(ledger, paid(start=1000 - T0), paid(), paid(start=2 * 3600), paid(start=100 * 365 * DAY))
+    assert va(ledger)["fixed_cost"] == 3
 
 
 def test_fixed_cost_ignores_an_hour_that_a_late_root_emptied(new_ledger):

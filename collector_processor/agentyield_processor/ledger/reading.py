@@ -110,12 +110,18 @@ class Snapshot:
                 found[name].add(tally_of(task for _, task in self.tasks(name, first, last)))
         return dict(found)
 
-    def extent(self, scenario: str | None = None) -> tuple[int, int] | None:
-        """From the start of the first hour with a task to the end of the last."""
+    def extent(self, scenario: str | None = None, since: int = 0, until: int = FOREVER) -> tuple[int, int] | None:
+        """From the start of the period's first hour with a task to the end of its last."""
         # A revision can have emptied an hour, and one with only holdout tasks has no counts.
-        query = f"""SELECT slot FROM tallies WHERE level = {HOUR} AND counts NOT IN (?, ?)
-            {"" if scenario is None else "AND scenario = ?"}"""
-        named = encode(NOTHING), encode([]), *(() if scenario is None else (scenario,))
+        query = f"""SELECT slot FROM tallies WHERE level = {HOUR} AND slot BETWEEN ? AND ?
+            AND counts NOT IN (?, ?) {"" if scenario is None else "AND scenario = ?"}"""
+        named = (
+            since // SECOND,
+            until // SECOND,
+            encode(NOTHING),
+            encode([]),
+            *(() if scenario is None else (scenario,)),
+        )
         first, last = (self.sql.value(f"{query} ORDER BY slot {order} LIMIT 1", *named) for order in ("ASC", "DESC"))
         return None if first is None else (first * SECOND, (last + HOUR) * SECOND)
 

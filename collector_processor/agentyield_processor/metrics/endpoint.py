@@ -1,8 +1,9 @@
-"""The route. All work is done when a scrape asks for it, and none between."""
+"""The route. After the start, all work is done when a scrape asks for it, and none between."""
 
 import gzip
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 from starlette.concurrency import run_in_threadpool
@@ -10,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentyield_processor.ledger import Ledger
+from agentyield_processor.ledger import Ledger, LedgerError
 from agentyield_processor.metrics import health
 from agentyield_processor.metrics.births import Births
 from agentyield_processor.metrics.collecting import Collector, counter_series, stored_levels
@@ -24,7 +25,8 @@ SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 def routes(ledger: Ledger, status: Status) -> list[Route]:
     """Call it before this process scores anything: what the ledger holds now is not new to Prometheus."""
     with ledger.snapshot() as snapshot:
-        inherited = partial(counter_series, stored_levels(snapshot), snapshot.health(), ledger.policy.config)
+        stored = stored_levels(snapshot)
+        inherited = partial(counter_series, stored, snapshot.health(), ledger.policy.config)
     births, collector, one_at_a_time = Births(inherited, time.monotonic()), Collector(), threading.Lock()
 
     def collect() -> Samples:
@@ -32,6 +34,11 @@ def routes(ledger: Ledger, status: Status) -> list[Route]:
             samples = collector.collect(snapshot)
         health.add_process(samples, ledger, status)
         return samples
+
+    def warm_up() -> None:
+        """The first look at a ledger's history takes several times as long as the next."""
+        with suppress(LedgerError):  # a scrape will say so
+            collect()
 
     def to_hold(samples: Samples, request: Request) -> set[str]:
         marks = map(request.headers.get, ("User-Agent", "Host", SCRAPER_HEADER))
@@ -54,4 +61,6 @@ def routes(ledger: Ledger, status: Status) -> list[Route]:
             return Response(status_code=503)
         return await run_in_threadpool(answer, samples, request)
 
+    if stored:
+        threading.Thread(target=warm_up, name="metrics", daemon=True).start()
     return [Route("/metrics", metrics)]

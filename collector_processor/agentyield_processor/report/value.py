@@ -1,6 +1,7 @@
 """VA: gross, and incremental where a holdout shows what would have come anyway."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime
 
 from agentyield_processor.ledger import Snapshot
 from agentyield_processor.ledger.tallies import DAY, HOUR
@@ -9,6 +10,8 @@ from agentyield_processor.report.figures import Figures, counts_in, ratio
 from agentyield_processor.scoring.lift import Lift, split_is_off, welch
 from agentyield_processor.scoring.tally import Moments, Tally, arm_key
 
+_EARLIEST = int(datetime(2020, 1, 1, tzinfo=UTC).timestamp()) * SECOND
+"""A task dated before this comes from a clock that was never set."""
 _NO_LIFT = dict.fromkeys(("lift", "lift_ci", "incremental", "incremental_value", "holdout"))
 
 
@@ -78,9 +81,9 @@ def total_value(scenarios: Collection[Figures]) -> Figures:
 
 
 def _fixed_cost(snapshot: Snapshot, scenario: str, since: int | None, until: int | None) -> float:
-    """For the part of the period from the scenario's first hour to its last."""
+    """For the part of the period from the scenario's first hour to its last, leaving out those of wrong clocks."""
     per_day = snapshot.policy.rules(scenario).settings.fixed_cost_per_day
-    extent = snapshot.extent(scenario) if per_day else None
+    extent = snapshot.extent(scenario, _EARLIEST, snapshot.now + DAY * SECOND) if per_day else None
     if not per_day or not extent:
         return 0.0
     return float(per_day) * max(min(until or extent[1], extent[1]) - max(since or 0, extent[0]), 0) / (DAY * SECOND)
