@@ -7,6 +7,7 @@ python benchmarks/growth.py DIR --soak-minutes 20
 import argparse
 import itertools
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import traffic
 from serving import Server, cpu_seconds, peak_megabytes, post_all
 
 SPANS_PER_TASK = 351 / 80  # in the worked example
+FIRST_TASKS = 100_000
 ROUND = 35_100
 DAY = 86400
 
@@ -47,7 +49,7 @@ def grow(server, client, tasks):
         "|--:|--:|--:|--:|--:|"
     )
     done = 0
-    for goal in sorted({100_000, tasks // 5, tasks // 2, tasks * 9 // 10, tasks}):
+    for goal in sorted({FIRST_TASKS, tasks // 5, tasks // 2, tasks * 9 // 10, tasks}):
         count = max(round((goal * SPANS_PER_TASK - done) / ROUND), 1)
         bodies = itertools.chain.from_iterable(rounds.next() for _ in range(count))
         cpu = server.cpu_of(lambda bodies=bodies: post_all(server.ports["http"], bodies))
@@ -61,6 +63,17 @@ def grow(server, client, tasks):
             flush=True,
         )
     assert server.report()["spans"]["accepted"] == done
+
+    # The host's speed drifts over so long a run, so the first and last rates are taken again, in turns.
+    def cpu_of_first_tasks(of):
+        bodies = [body for _ in range(round(FIRST_TASKS * SPANS_PER_TASK / ROUND)) for body in rounds.next()]
+        return of.cpu_of(lambda: post_all(of.ports["http"], bodies))
+
+    shares = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as folder, Server(folder) as new:
+            shares.append(cpu_of_first_tasks(new) / cpu_of_first_tasks(server))
+    print(f"\nIts rate is {statistics.median(shares):.0%} of a new server's ({min(shares):.0%} to {max(shares):.0%}).")
 
 
 def soak(server, client, minutes, spans_per_second=2000):

@@ -14,8 +14,7 @@ from agentyield_processor.errors import UserError
 
 Row = tuple[Any, ...]
 _CHUNK_SIZES = (512, 128, 64, 8)
-_PAGE_BYTES = 8192
-_BULK_MEGABYTES = 64
+_LEAST_CACHE, _MOST_CACHE = 12 << 20, 80 << 20
 _LASTING = (apsw.CorruptError, apsw.NotADBError, apsw.ConstraintError, apsw.TooBigError)
 _Item = TypeVar("_Item")
 
@@ -100,12 +99,11 @@ class Database(ABC):
         """One consistent view, which holds up no writer."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[Transaction]:
-        """One writer at a time, across processes. All of it is durable on leaving, or none."""
+    def writing(self, *, is_bulk: bool = False) -> AbstractContextManager[Transaction]:
+        """One writer at a time, across processes. All of it is durable on leaving, or none.
 
-    def bulk_writing(self) -> AbstractContextManager[Transaction]:
-        """Like `writing`, for so many rows that more memory pays."""
-        return self.writing()
+        `is_bulk` says that there are so many rows that more memory pays.
+        """
 
     def filling(self, sql: Transaction, index: str, rows: int) -> AbstractContextManager[None]:
         """For while this many rows go into an index's table, in another order than its own."""
@@ -134,38 +132,29 @@ class Sqlite(Database):
     types: ClassVar = {"blob": "BLOB", "text": "TEXT", "serial": "INTEGER PRIMARY KEY", "clustered": "WITHOUT ROWID"}
     arrival_order: ClassVar = "rowid"
 
-    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60, megabytes: int = 32) -> None:
-        """`megabytes` is both the writer's cache and how much is logged between checkpoints."""
-        self.path, self._megabytes = path, megabytes
+    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60) -> None:
+        self.path = path
         self._durable, self._wait = durable, wait_seconds
         self._readers: list[apsw.Connection] = []
         self._writer: list[apsw.Connection] = []
         self._turn = threading.Lock()
 
-    def _connect(self, cache_megabytes: int) -> apsw.Connection:
+    def _connect(self) -> apsw.Connection:
         connection = apsw.Connection(str(self.path.absolute()))
         connection.set_busy_timeout(round(self._wait * 1000))
-        settings = {
-            "page_size": _PAGE_BYTES,  # of a new file
-            "journal_mode": "WAL",
-            "synchronous": "FULL" if self._durable else "OFF",
-            "temp_store": "MEMORY",  # or each statement of many rows writes its undo log to a file
-            "cache_size": -1024 * cache_megabytes,
-            # Rarer checkpoints write a busy index page once instead of many times.
-            "wal_autocheckpoint": (self._megabytes << 20) // _PAGE_BYTES,
-            "journal_size_limit": 128 << 20,
-        }
-        for name, value in settings.items():
-            connection.execute(f"PRAGMA {name} = {value}").fetchall()
+        connection.pragma("journal_mode", "WAL")
+        connection.pragma("synchronous", "FULL" if self._durable else "OFF")
+        connection.pragma("temp_store", "MEMORY")  # or each statement of many rows writes its undo log to a file
+        connection.pragma("journal_size_limit", 4 * _MOST_CACHE)
         return connection
 
     @contextmanager
-    def _transaction(self, idle: list[apsw.Connection], begin: str, cache_megabytes: int) -> Iterator[Transaction]:
+    def _transaction(self, idle: list[apsw.Connection], begin: str) -> Iterator[Transaction]:
         try:
             try:
                 connection = idle.pop()
             except IndexError:
-                connection = self._connect(cache_megabytes)
+                connection = self._connect()
             try:
                 connection.execute(begin)
                 yield Transaction(
@@ -181,27 +170,29 @@ class Sqlite(Database):
             raise (LedgerError if isinstance(error, _LASTING) else Unavailable)(f"{self.path}: {error}") from error
 
     def reading(self) -> AbstractContextManager[Transaction]:
-        return self._transaction(self._readers, "BEGIN", 2)
+        return self._transaction(self._readers, "BEGIN")
 
     @contextmanager
-    def writing(self) -> Iterator[Transaction]:
+    def appending(self) -> Iterator[Transaction]:
         if not self._turn.acquire(timeout=self._wait):
             raise Unavailable(f"{self.path}: busy with another write")
         try:
-            with self._transaction(self._writer, "BEGIN IMMEDIATE", self._megabytes) as sql:
+            with self._transaction(self._writer, "BEGIN IMMEDIATE") as sql:
                 yield sql
         finally:
             self._turn.release()
 
     @contextmanager
-    def bulk_writing(self) -> Iterator[Transaction]:
-        with self.writing() as sql:
-            usual = sql.value("PRAGMA cache_size")
-            sql.run(f"PRAGMA cache_size = {-1024 * _BULK_MEGABYTES}")
-            try:
-                yield sql
-            finally:
-                sql.run(f"PRAGMA cache_size = {usual}")
+    def writing(self, *, is_bulk: bool = False) -> Iterator[Transaction]:
+        with self.appending() as sql:
+            # Trace ids are random, so a round writes all over their index, which is a fiftieth of the file. A cache
+            # that holds it and checkpoints that are rarer write each of its pages once instead of many times.
+            page = sql.value("PRAGMA page_size")
+            cache = _MOST_CACHE if is_bulk else sql.value("PRAGMA page_count") * page // 16
+            pages = min(max(cache, _LEAST_CACHE), _MOST_CACHE) // page
+            sql.run(f"PRAGMA cache_size = {pages}")
+            sql.run(f"PRAGMA wal_autocheckpoint = {3 * pages}")
+            yield sql
 
     @contextmanager
     def filling(self, sql: Transaction, index: str, rows: int) -> Iterator[None]:
@@ -221,7 +212,7 @@ class Sqlite(Database):
             return int(sql.value("PRAGMA page_count") * sql.value("PRAGMA page_size"))
 
     def copy_to(self, path: Path) -> None:
-        with self._transaction(self._readers, "", 2) as sql:  # VACUUM takes its own consistent view
+        with self._transaction(self._readers, "") as sql:  # VACUUM takes its own consistent view
             sql.run("VACUUM INTO ?", str(path))
 
     def close(self) -> None:

@@ -80,9 +80,7 @@ class Ledger:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise LedgerError(f"{folder}: {error.strerror}") from None
-        return cls(
-            Sqlite(folder / LEDGER_FILE), Sqlite(folder / INBOX_FILE, wait_seconds=5, megabytes=4), config, clock
-        )
+        return cls(Sqlite(folder / LEDGER_FILE), Sqlite(folder / INBOX_FILE, wait_seconds=5), config, clock)
 
     @classmethod
     @contextmanager
@@ -236,7 +234,7 @@ class Ledger:
         items = attribution.latest_versions(feedback)
         unwritten: list[bytes] = []
         is_bulk = len(items) > _BULK_FEEDBACK
-        with self.database.bulk_writing() if is_bulk else self.database.writing() as sql:
+        with self.database.writing(is_bulk=is_bulk) as sql:
             places: list[int] = []
             if not is_bulk:
                 items.sort(key=lambda item: bool(item.reverses))  # last, to be counted where they end up

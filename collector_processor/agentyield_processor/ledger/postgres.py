@@ -105,7 +105,7 @@ class Postgres(Database):
     def reading(self) -> AbstractContextManager[Transaction]:
         return self._transaction(_READ)
 
-    def writing(self) -> AbstractContextManager[Transaction]:
+    def writing(self, *, is_bulk: bool = False) -> AbstractContextManager[Transaction]:
         return self._transaction(self._write + _TAKE_TURN)
 
     def appending(self) -> AbstractContextManager[Transaction]:
