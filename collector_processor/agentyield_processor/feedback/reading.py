@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from difflib import get_close_matches
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from sys import intern
 from typing import Any, TypeVar
@@ -107,12 +108,12 @@ class _Reader:
             map(
                 Feedback,
                 self._texts("id", cells.identifier),
-                (moment[0] for moment in moments),
+                map(itemgetter(0), moments),
                 self._texts("name", lambda cell: intern(cells.text(cell))),
                 self._texts("trace_id", cells.hex_id(32)),
                 self._column("value", read_amounts, None),
                 currencies,
-                (moment[1] for moment in moments),
+                map(itemgetter(1), moments),
                 self._texts("ref", cells.identifier),
                 (moment[0] or None for moment in self._column("updated_at", self.times.read, (0, 0))),
                 self._texts("task_id", cells.hex_id(16)),

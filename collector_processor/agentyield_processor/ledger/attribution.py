@@ -59,8 +59,11 @@ def latest_versions(items: Iterable[Feedback]) -> list[Feedback]:
     return list(latest.values())
 
 
-def record(revision: Revision, items: list[Feedback], unwritten: list[bytes]) -> Counter[str]:
-    """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing."""
+def record(revision: Revision, items: list[Feedback], unwritten: list[bytes], rowids: Collection[int]) -> Counter[str]:
+    """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing.
+
+    `rowids` may have those of the traces that it is likely to concern.
+    """
     stored, places = _stored(revision.sql.among(_BY_ID, [item.id for item in items]))
     currency = revision.policy.config.currency
     changed = []
@@ -74,6 +77,8 @@ def record(revision: Revision, items: list[Feedback], unwritten: list[bytes]) ->
         changed.append(item if item.time else replace(item, time=revision.now))  # a verdict is as of when it came
     for each in {item.currency for item in changed} - {"", revision.policy.ledger_currency}:
         revision.sql.set_meta(f"rate\t{each}", str(revision.policy.stored_value("1e12", each)))
+    if 4 * len(changed) > len(items):
+        revision.load_rows(set(rowids))
     _place(revision, changed, places, unwritten=unwritten)
     counts = Counter([places[item.id][0] for item in items])
     counts["unchanged"] = len(items) - len(changed)

@@ -202,6 +202,7 @@ class Sqlite(Database):
             sql.run(f"DROP INDEX {index}")
         yield
         if is_quicker_anew:
+            sql.run("PRAGMA threads = 2")  # for the sort
             sql.run(definition)
 
     def has_table(self, sql: Transaction, name: str) -> bool:

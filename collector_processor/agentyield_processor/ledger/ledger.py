@@ -244,9 +244,9 @@ class Ledger:
                 items, places = in_task_order(sql, items, self.database.arrival_order)
             with self._revising(sql) as revision:
                 for at in range(0, len(items), _FEEDBACK_AT_ONCE):
-                    if self.database.arrival_order == "rowid":
-                        revision.load_rows(set(places[at : at + _FEEDBACK_AT_ONCE]))
-                    counts.update(attribution.record(revision, chunk := items[at : at + _FEEDBACK_AT_ONCE], unwritten))
+                    chunk = items[at : at + _FEEDBACK_AT_ONCE]
+                    rowids = places[at : at + len(chunk)] if self.database.arrival_order == "rowid" else []
+                    counts.update(attribution.record(revision, chunk, unwritten, rowids))
                     revision.flush()
                     progress(len(chunk))
             with self.database.filling(sql, "feedback_by_target", len(unwritten)) if is_bulk else nullcontext():

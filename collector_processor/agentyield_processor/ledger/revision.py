@@ -37,7 +37,7 @@ class Revision:
             self._load(_BY_ID, wanted, sealed=for_feedback)
 
     def load_rows(self, rowids: Collection[int]) -> None:
-        """Load for feedback by SQLite's own key, which takes a third of the time. Only right after a flush."""
+        """Load for feedback by SQLite's own key, which takes a third of the time. Only while nothing is loaded."""
         self._take(self.sql.among(stored.select("traces.rowid IN ({})"), rowids), sealed=True)
 
     def load_with_steps(self, traces: Collection[bytes]) -> dict[bytes, bytes]:
