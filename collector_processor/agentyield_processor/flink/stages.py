@@ -7,11 +7,10 @@ from pathlib import Path
 from agentyield.config import Config
 from agentyield_processor.flink.pieces import batch_of, lines_of
 from agentyield_processor.ledger import Ledger
-from agentyield_processor.ledger.database import chunked
 from agentyield_processor.ledger.schema import LARGE_TRACE
 from agentyield_processor.otlp.files import FileReader
 from agentyield_processor.records import SECOND, Step
-from agentyield_processor.scoring.trace import TRACES_AT_ONCE, ScoredTrace, Trace, distinct, pack, score_traces
+from agentyield_processor.scoring.trace import ScoredTrace, Trace, distinct, pack, score_traces
 
 _STEPS_PER_WRITE = 20_000
 
@@ -66,10 +65,9 @@ class Scorer:
             if len(steps) < LARGE_TRACE:  # a large one is left to the ledger, which bounds its work and its size
                 small.append(Trace(trace, distinct(steps), None if is_over else ()))
         duplicates = 0
-        for chunk in chunked(small, TRACES_AT_ONCE):
-            for trace, scored in score_traces(chunk, policy).items():
-                (over if trace in over else live)[trace] = scored
-                duplicates += len(traces[trace]) - scored.size
+        for trace, scored in score_traces(small, policy).items():
+            (over if trace in over else live)[trace] = scored
+            duplicates += len(traces[trace]) - scored.size
         if over:
             self.ledger.add_traces(over, abandon=True)
         if live or duplicates:

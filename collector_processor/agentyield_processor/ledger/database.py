@@ -51,8 +51,11 @@ class Transaction:
         self,
         run: Callable[[str, Sequence[Any]], list[Row]],
         run_many: Callable[[str, Sequence[Row]], object],
+        stride: int = 1,
     ) -> None:
         self._run, self._run_many = run, run_many
+        self.stride = stride
+        """How many times as much to take at once as suits the CPU's cache, since each statement crosses a network."""
 
     def run(self, sql: str, *parameters: Any) -> list[Row]:
         return self._run(sql, parameters)

@@ -243,8 +243,8 @@ class Ledger:
 
                 items, places = in_task_order(sql, items, self.database.arrival_order)
             with self._revising(sql) as revision:
-                for at in range(0, len(items), _FEEDBACK_AT_ONCE):
-                    chunk = items[at : at + _FEEDBACK_AT_ONCE]
+                for at in range(0, len(items), at_once := _FEEDBACK_AT_ONCE * sql.stride):
+                    chunk = items[at : at + at_once]
                     rowids = places[at : at + len(chunk)] if self.database.arrival_order == "rowid" else []
                     counts.update(attribution.record(revision, chunk, unwritten, rowids))
                     revision.flush()

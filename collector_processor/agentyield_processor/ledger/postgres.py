@@ -133,7 +133,7 @@ class _Session:
         self._cursor = psycopg.RawCursor(connection)
 
     def transaction(self) -> Transaction:
-        return Transaction(self._run, self._run_many)
+        return Transaction(self._run, self._run_many, stride=32)
 
     def _run(self, sql: str, parameters: Sequence[Any]) -> list[Row]:
         self._cursor.execute(_numbered(sql), parameters, prepare=False, binary=True)

@@ -122,7 +122,7 @@ class Revision:
 
     def store(self) -> None:
         self.flush()
-        for keys in chunked(self._turns, TRACES_AT_ONCE):
+        for keys in chunked(self._turns, TRACES_AT_ONCE * self.sql.stride):
             self._revise_conversations(keys)
             self.flush()
         self._turns.clear()

@@ -41,6 +41,7 @@ def settle(revision: Revision, arrivals: Arrivals, *, abandon: bool = False, res
     """With `abandon`, these traces' rootless tasks are no longer waited for. With `rescore`, all are scored anew."""
     sightings, follower = twins.Sightings(revision.sql), attribution.Follower(revision)
     unscorable: set[bytes] = set()
+    at_once = TRACES_AT_ONCE * revision.sql.stride
 
     def store(scored: dict[bytes, ScoredTrace]) -> None:
         _replace(revision, scored)
@@ -48,9 +49,9 @@ def settle(revision: Revision, arrivals: Arrivals, *, abandon: bool = False, res
         follower.follow(revision.changes())
         revision.flush()
 
-    for traces in chunked(arrivals, TRACES_AT_ONCE):
+    for traces in chunked(arrivals, at_once):
         store(_with_new_steps(revision, traces, arrivals, sightings, abandon, rescore))
-    for traces in chunked(sightings.remember(revision.now), TRACES_AT_ONCE):
+    for traces in chunked(sightings.remember(revision.now), at_once):
         store(_with_new_twins(revision, traces, arrivals if abandon else ()))
     follower.follow_refs()
     revision.health["traces_unscorable"] += len(unscorable)

@@ -61,7 +61,8 @@ def score_traces(traces: list[Trace], policy: Policy) -> dict[bytes, ScoredTrace
         for trace in traces
     }
     try:
-        _fill_in(scored, traces, policy)
+        for at in range(0, len(traces), TRACES_AT_ONCE):
+            _fill_in(scored, traces[at : at + TRACES_AT_ONCE], policy)
     except Exception:
         if len(traces) > 1:  # one trace must not hold up every other
             return {key: result for trace in traces for key, result in score_traces([trace], policy).items()}
