@@ -178,6 +178,15 @@ def test_fixed_cost_ignores_an_hour_that_a_late_root_emptied(new_ledger):
     assert va(ledger)["fixed_cost"] == 1
 
 
+def test_the_latest_experiment_is_found_though_its_holdout_cost_nothing_and_came_with_a_revision(new_ledger):
+    ledger = new_ledger()
+    older = paid(arm="holdout", unit="u1", experiment="b-older")
+    add(ledger, older[:1], paid(unit="u2", experiment="b-older"))
+    newer = [paid(start=3 * DAY, arm="holdout", unit=unit, experiment="a-newer")[0] for unit in ("u3", "u4")]
+    add(ledger, older[1:] + newer)
+    assert va(ledger)["holdout"]["holdout_units"] == 2
+
+
 def test_the_total_has_the_value_of_a_scenario_that_cost_nothing(new_ledger):
     free, costly = paid("cached", cost=0.0), paid(cost=2.0)
     deliver(ledger := new_ledger(), free, costly, outcome("a", free, value=100), outcome("b", costly, value=10))

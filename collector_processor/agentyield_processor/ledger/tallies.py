@@ -104,7 +104,7 @@ class TallyWriter:
         deltas: dict[int, dict[tuple[int, str], Tally]] = defaultdict(lambda: defaultdict(Tally))
         for (scenario, slot, live), tally in net.items():
             if self._has_subtracted:  # a task that came and went must leave no scenario and no series behind
-                tally.detail = {key: row for key, row in tally.detail.items() if any(row)}
+                tally.detail = {key: row for key, row in tally.detail.items() if any(row) or _is_holdout(key)}
                 if not (tally.detail or any(tally.counts)):
                     continue
             deltas[SLOT][slot, scenario].add(tally)
@@ -125,6 +125,11 @@ class TallyWriter:
         self._sql.run_many("INSERT INTO scenarios (name) VALUES (?) ON CONFLICT (name) DO NOTHING", names)
         self._sums.clear()
         self._units.clear()
+
+
+def _is_holdout(key: str) -> bool:
+    """Its row is all zeros for units that cost nothing, and still says that the experiment ran then."""
+    return key.startswith("arm\t") and key.endswith("\tholdout")
 
 
 def _falls(tally: Tally) -> Tally:

@@ -1,14 +1,13 @@
 """Scores one task from its steps."""
 
-from functools import lru_cache
-from operator import attrgetter
-
 from msgspec import Struct
 
 from agentyield.pricing import to_pico
-from agentyield_processor.records import AGENT, LLM, TOOL, TURN, Result, Step, Task, clean
+from agentyield_processor.records import AGENT, LLM, TOOL, TURN, Result, Step, Task
 from agentyield_processor.scoring import verdicts
 from agentyield_processor.scoring.assemble import Tree
+from agentyield_processor.scoring.causes import cause_of
+from agentyield_processor.scoring.facets import facets_of
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import result_of
 from agentyield_processor.scoring.spending import Lines, Spending, in_time_order, retried_spans, spend, timed
@@ -19,16 +18,15 @@ VERY_SLOW = 1.5
 _PHASES = ("queue", "network", "post_processing", "approval")
 _NO_WAITS = [0, 0, 0, 0]
 _UNSCORED = Result()
-_BY_END = attrgetter("end", "span")
 
 
-class Judged(Struct, gc=False):
+class _Judged(Struct, gc=False):
     cost: int = 0
     passed: bool | None = None
     quality: bool | None = None
 
 
-_NOT_JUDGED, _NO_MARKS = Judged(), (0, (), False)
+_NOT_JUDGED, _NO_MARKS = _Judged(), (0, (), False)
 
 
 def stand_in_root(tree: Tree) -> Step:
@@ -75,13 +73,13 @@ class _Sorted(Struct, gc=False):
     noted: list[Step]
     tenant: str
     lines: Lines
-    judge: Judged
+    judge: _Judged
 
 
 def score(trees: list[Tree], policy: Policy) -> list[Task]:
     """A tree without a root is scored as abandoned.
 
-    Each stage takes all of the tasks before the next begins, which is a fifth quicker than a task at a time.
+    Each stage takes all of the tasks before the next begins, which is quicker than a task at a time.
     """
     tasks = [_sorted_out(tree, policy) for tree in trees]
     spendings = [
@@ -96,7 +94,7 @@ def score(trees: list[Tree], policy: Policy) -> list[Task]:
         )
         for task in tasks
     ]
-    facets = [_facets(task.root, task.calls, task.failed, task.noted, task.judge.quality) for task in tasks]
+    facets = [facets_of(task.root, task.calls, task.failed, task.noted, task.judge.quality) for task in tasks]
     return [_scored(*parts, policy) for parts in zip(tasks, spendings, facets, strict=True)]
 
 
@@ -121,12 +119,12 @@ def _sorted_out(tree: Tree, policy: Policy) -> _Sorted:
 
 def _judge_apart(
     judges: list[Step], tree: Tree, tenant: str, policy: Policy, lines: Lines
-) -> tuple[Judged, list[Step], list[Step]]:
+) -> tuple[_Judged, list[Step], list[Step]]:
     """What the judge cost and said, and the steps and calls that are not its own."""
     judges.sort(key=in_time_order)
     judged = _spans_under(judges, tree.steps)
     theirs = [call for call in tree.calls if call.span in judged]
-    judge = Judged(
+    judge = _Judged(
         spend(theirs, [0] * len(theirs), (), "judge", tenant, policy, lines)[1],
         next((step.judge_passed for step in reversed(judges) if step.judge_passed is not None), None),
         min((step.judge_quality for step in judges if step.judge_quality is not None), default=None),
@@ -147,7 +145,7 @@ def _scored(parts: _Sorted, spending: Spending, facets: tuple[str, ...], policy:
     other_time = elapsed - model_time - tool_time - queue - network - post_processing
     latency, cause, timely, very_slow, good = None, "abandoned", False, True, False
     if tree.root is not None:
-        latency, cause = elapsed, _cause(root, parts.steps, parts.failed, noted, settings.required_steps)
+        latency, cause = elapsed, cause_of(root, parts.steps, parts.failed, noted, settings.required_steps)
         timely, very_slow = latency <= rules.sla, latency > rules.sla * VERY_SLOW
         good = not root.error and root.quality is not False and judge.quality is not False
     if not holdout:
@@ -258,90 +256,3 @@ def _control_lines(noted: list[Step]) -> Lines:
         for step in sorted(noted, key=in_time_order)
         for index, control in enumerate(step.controls)
     ]
-
-
-def _cause(root: Step, steps: list[Step], failed: list[Step], noted: list[Step], required: tuple[str, ...]) -> str:
-    """Why the task is not completed, leaving its verdict aside. The most specific reason comes first."""
-    if root.invalid_input:
-        return f"invalid_input: {root.invalid_input}"
-    if failed and (unmended := _first_unmended(root, steps, failed)):
-        return f"contract: {unmended.broken}"
-    if root.error:
-        return f"error: {root.error}"
-    if noted and any(step.handoff for step in noted):
-        return "handoff"
-    if root.prepared_answer:
-        return "prepared_answer"
-    if (required or root.required_steps) and not root.paused:
-        return _missing_step(steps, required + root.required_steps)
-    return ""
-
-
-def _first_unmended(root: Step, steps: list[Step], failed: list[Step]) -> Step | None:
-    broken = [step for step in failed if step.broken]
-    if not broken:
-        return None
-    by_name: dict[str, int] = {}
-    by_parent: dict[bytes, int] = {}  # any later LLM call beside a broken one mends it, so that a fallback counts
-    for step in steps:
-        if not step.error and not step.broken:
-            if step.start > by_name.get(step.name, 0):
-                by_name[step.name] = step.start
-            if step.kind == LLM and step.start > by_parent.get(step.parent, 0):
-                by_parent[step.parent] = step.start
-    for step in sorted(broken, key=_BY_END):
-        beside = by_parent.get(step.parent, 0) if step.kind == LLM else 0
-        if step is root or max(by_name.get(step.name, 0), beside) < step.end:
-            return step
-    return None
-
-
-def _missing_step(steps: list[Step], required: tuple[str, ...]) -> str:
-    succeeded = {step.name for step in steps if not step.error and not step.broken}
-    return next((f"missing_step: {name}" for name in required if name not in succeeded), "")
-
-
-@lru_cache(maxsize=1024)
-def _tool_combo(tools: frozenset[str]) -> str:
-    return f"slice\ttool_combo\t{clean('+'.join(sorted(tools))) or 'none'}"
-
-
-def _facets(
-    root: Step, calls: list[Step], failed: list[Step], noted: list[Step], judge_quality: bool | None
-) -> tuple[str, ...]:
-    tools = set()
-    for call in calls:
-        if call.kind == TOOL:
-            tools.add(call.name)
-    facets: tuple[str, ...] = (_tool_combo(frozenset(tools)),)
-    if root.risk:
-        facets += (f"slice\trisk_level\t{root.risk}",)
-    if root.version:
-        facets += (f"slice\tagent_version\t{root.version}",)
-    if root.slices:
-        facets = _with_declared(facets, root.slices)
-    if root.quality is False or judge_quality is False:
-        facets += (f"signal\trule\t\t{root.quality_rule or ('judge' if judge_quality is False else 'unnamed')}",)
-    return facets + _signals(root, failed + noted) if failed or noted else facets
-
-
-def _with_declared(facets: tuple[str, ...], slices: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
-    """The user's slice replaces ours of the same name, or the task would count twice in that dimension."""
-    declared = tuple([f"slice\t{name}\t" for name, _ in slices])
-    ours = [facet for facet in facets if not facet.startswith(declared)]
-    return (*ours, *[f"slice\t{name}\t{value}" for name, value in slices])
-
-
-def _signals(root: Step, steps: list[Step]) -> tuple[str, ...]:
-    signals = set()
-    for step in steps:
-        name = "" if step is root and step.kind not in (LLM, TOOL) else step.name
-        if step.error:
-            signals.add(f"signal\terror\t{name}\t{step.error}")
-        if step.broken:
-            signals.add(f"signal\tcontract\t{name}\t{step.broken}")
-        if step.cache_hit:
-            signals.add(f"signal\tcache_hit\t{name}\t{step.cache_hit}")
-        for argument in step.empty_arguments:
-            signals.add(f"signal\tempty\t{name}\t{argument}")
-    return tuple(sorted(signals))
