@@ -37,8 +37,7 @@ def wilson(hits: float, trials: float) -> list[float] | None:
 
 def percentiles(tally: Tally, family: str) -> dict[str, float | None]:
     """Nearest rank. The mean of the bucket that holds it is within 1%, and exact where it is alone."""
-    prefix = family + "\t"
-    buckets = sorted([(int(key[len(prefix) :]), row) for key, row in tally.detail.items() if key.startswith(prefix)])
+    buckets = sorted((int(key[0]), row) for key, row in tally.rows(family))
     count = sum(row[0] for _, row in buckets)
     found: dict[str, float | None] = {}
     for percent in (50, 95, 99):
