@@ -10,15 +10,14 @@ from collections.abc import Iterator
 import msgspec
 
 from agentyield_processor.records import Batch, PackedBatch
-from agentyield_processor.scoring.trace import pack
+from agentyield_processor.scoring.trace import pack, unpack_batch
 
-_split = msgspec.msgpack.Decoder(PackedBatch).decode
 _unpack = msgspec.msgpack.Decoder(Batch).decode
 
 
 def lines_of(packed_batch: bytes, period: int = 0) -> Iterator[str]:
     """Pieces of one trace share a key only within a period."""
-    batch = _split(packed_batch)
+    batch = unpack_batch(packed_batch)
     for trace, steps in batch.traces.items():
         yield f"{trace.hex()}{period:x} {b64encode(pack(PackedBatch({trace: steps}))).decode()}"
     if batch.rejected:
@@ -28,7 +27,7 @@ def lines_of(packed_batch: bytes, period: int = 0) -> Iterator[str]:
 
 
 def traces_in(packed_batch: bytes) -> list[bytes]:
-    return list(_split(packed_batch).traces)
+    return list(unpack_batch(packed_batch).traces)
 
 
 def batch_of(piece: str) -> Batch:

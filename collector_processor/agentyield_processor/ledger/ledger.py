@@ -174,7 +174,7 @@ class Ledger:
         """Score batches at once, without the inbox."""
         group, size = [], 0
         for batch in batches:
-            group.append(unpack_batch(packed := pack(batch)))  # as bytes, a round's steps take a tenth of the memory
+            group.append(unpack_batch(packed := pack(batch)))  # as bytes, a round's steps take less memory
             if (size := size + len(packed)) >= _SETTLE_BYTES:
                 with self.database.writing() as sql:
                     self._settle(sql, group)
