@@ -1,7 +1,7 @@
 import itertools
 import json
 import random
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -115,6 +115,29 @@ def test_the_column_or_an_option_settles_the_order_of_day_and_month(read):
 def test_a_day_or_a_time_when_the_clocks_go_back_covers_both_hours(read):
     day, time = read(column("time", "2026-10-25", "2026-10-25 02:30:00"), zone=ZoneInfo("Europe/Berlin"))
     assert (day.grain + 1, time.grain + 1) == (25 * 3600 * 10**9, 3601 * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),  # the clocks change at 3:00, at 2:00 by half an hour, at 2:45, and at 0:01
+    [
+        ("Europe/Berlin", "2026-10-25"),
+        ("Australia/Lord_Howe", "2026-04-05"),
+        ("Pacific/Chatham", "2026-09-27"),
+        ("America/St_Johns", "2009-11-01"),
+    ],
+)
+def test_each_time_in_the_hours_when_clocks_change_has_its_own_offset(read, tmp_path, zone, day):
+    chance, zone = random.Random(1), ZoneInfo(zone)
+    times = [datetime.fromisoformat(day) + timedelta(milliseconds=chance.randrange(5 * 3600_000)) for _ in range(300)]
+    expected = [round(time.replace(tzinfo=zone).timestamp() * 1000) * 10**6 for time in times]
+    for spelling in ("%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %I:%M:%S.%f %p"):
+        items = read(column("time", *(time.strftime(spelling) for time in times)), zone=zone)
+        assert [item.time for item in items] == expected
+    book = openpyxl.Workbook()
+    for row in [("id", "ref", "name", "time"), *((f"o{n}", "SO-1", "paid", time) for n, time in enumerate(times))]:
+        book.active.append(row)
+    book.save(path := tmp_path / "outcomes.xlsx")
+    assert [item.time for item in from_file(path, SETTINGS, Layout(zone=zone))] == expected
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
-from agentyield_processor.feedback.cells import BLANKS, BadCell, each, text
+from agentyield_processor.feedback.cells import BLANKS, BadCell, each_distinct, text
 
 _LIMIT = 10**15
 _SMALLEST = Decimal("1e-12")
@@ -32,8 +32,7 @@ _NUMBER = {
     ).fullmatch
     for mark, group in (".,", ",.")
 }
-_PLAIN = {mark: re.compile(rf"(?:0|-?[1-9][0-9]{{0,13}})(?:[{mark}][0-9]{{1,2}})?").fullmatch for mark in ".,"}
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u2019": "'"})
+_PLAIN = {mark: re.compile(rf"(?:0|-?[1-9][0-9]{{0,13}})(?:[{mark}][0-9]{{1,12}})?").fullmatch for mark in ".,"}
 
 
 def currency(cell: Any) -> str:
@@ -50,32 +49,31 @@ def read_amounts(
 ) -> list[str | None]:
     """Each as a decimal with one spelling. A sign or code beside the number goes into `currencies`."""
     mark = mark or _decimal_mark(cells, point_is_usual)
-    is_plain = _PLAIN[mark]
+    is_plain, is_number = _PLAIN[mark], _NUMBER[mark]
+    group = "," if mark == "." else "."
     units: dict[str, str] = {}
 
     def read(cell: Any) -> str | None:
         if not isinstance(cell, str):
             if isinstance(cell, bool) or not isinstance(cell, int | float | Decimal):
                 raise ValueError("is not a number")
-            return _canonical(Decimal(str(cell)))
-        if cell in BLANKS:
-            return None
+            return _canonical(str(cell))
         if is_plain(cell):
-            return cell.rstrip("0").rstrip(mark).replace(",", ".") if mark in cell else cell
+            return _trimmed(cell.replace(",", "."))
         if cell.strip() in BLANKS:
             return None
-        parts = _parts(cell)
-        if not parts or not _marks(parts["digits"]):
+        if not (parts := _parts(cell)):
             raise ValueError("is not a number")
-        if mark not in _marks(parts["digits"]):
-            raise ValueError(f"does not have {mark!r} as its decimal mark, which this column has")
-        if unit := parts["before"] or parts["after"]:
-            units[cell] = unit
-        negative = parts["open"] or "-" in (parts["sign"], parts["inner"], parts["trailing"])
-        digits = re.sub(f"[^0-9{mark}]", "", parts["digits"]).replace(",", ".")
-        return _canonical(Decimal(f"{'-' if negative else ''}{digits}{parts['exponent'] or ''}"))
+        bracket, sign, before, inner, digits, exponent, trailing, after = parts.groups("")
+        if not (is_number(digits) and digits.strip(".,")):
+            other_mark = f"does not have {mark!r} as its decimal mark, which this column has"
+            raise ValueError(other_mark if _marks(digits) else "is not a number")
+        if before or after:
+            units[cell] = before or after
+        digits = digits.replace(group, "").replace("'", "").replace(" ", "").replace(",", ".")
+        return _canonical(f"-{digits}{exponent}" if bracket or "-" in (sign, inner, trailing) else digits + exponent)
 
-    amounts = each(read, cells)
+    amounts = each_distinct(read, cells)
     for index, cell in enumerate(cells if units else ()):
         if unit := units.get(cell):
             possible, stated = _SIGNS.get(unit, (unit,)), currencies[index]
@@ -87,7 +85,7 @@ def read_amounts(
 
 
 def _parts(cell: str) -> re.Match[str] | None:
-    return _AMOUNT(normalize("NFKC", cell).translate(_TYPOGRAPHY).strip())
+    return _AMOUNT(normalize("NFKC", cell).replace("\u2212", "-").replace("\u2019", "'").strip())
 
 
 def _marks(digits: str) -> list[str]:
@@ -109,7 +107,14 @@ def _decimal_mark(cells: Sequence[Any], point_is_usual: bool) -> str:
     return "."
 
 
-def _canonical(amount: Decimal) -> str:
+def _trimmed(plain: str) -> str:
+    return plain.rstrip("0").rstrip(".") if "." in plain else plain
+
+
+def _canonical(number: str) -> str:
+    if _PLAIN["."](number):
+        return _trimmed(number)
+    amount = Decimal(number)
     if not amount.is_finite() or amount.copy_abs() >= _LIMIT:
         raise ValueError(f"is not a number below {_LIMIT:.0e}")
     amount = amount.quantize(_SMALLEST).normalize()

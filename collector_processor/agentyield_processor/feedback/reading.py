@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from sys import intern
 from typing import Any, TypeVar
 
 from agentyield.attributes import VERDICTS
@@ -79,7 +78,7 @@ def from_file(
         raise BadFeedback(f"{path}: {error}") from None
     if table.unread:
         note(f"Columns not read: {cells.text(', '.join(table.unread))}.")
-    if reader.times.without_zone and layout.zone is None:
+    if reader.times.any_without_zone and layout.zone is None:
         note("Times with no zone were read as UTC; --zone names another.")
     return items
 
@@ -95,7 +94,7 @@ class _Reader:
         if not self._table.lines:
             return []
         self._check_columns()
-        currencies = self._column("currency", partial(cells.each, lambda cell: intern(amounts.currency(cell))), "")
+        currencies = self._column("currency", partial(cells.each_distinct, amounts.currency), "")
         read_amounts = partial(
             amounts.read_amounts,
             currencies=currencies,
@@ -109,7 +108,7 @@ class _Reader:
                 Feedback,
                 self._texts("id", cells.identifier),
                 map(itemgetter(0), moments),
-                self._texts("name", lambda cell: intern(cells.text(cell))),
+                self._column("name", partial(cells.each_distinct, cells.text), ""),
                 self._texts("trace_id", cells.hex_id(32)),
                 self._column("value", read_amounts, None),
                 currencies,
@@ -118,7 +117,7 @@ class _Reader:
                 (moment[0] or None for moment in self._column("updated_at", self.times.read, (0, 0))),
                 self._texts("task_id", cells.hex_id(16)),
                 self._texts("reverses", cells.identifier),
-                self._texts("verdict", cells.choice(VERDICTS)),
+                self._column("verdict", partial(cells.each_distinct, cells.choice(VERDICTS)), ""),
             )
         )
         self._complete(items)

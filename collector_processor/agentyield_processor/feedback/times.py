@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 from unicodedata import normalize
 
@@ -20,15 +20,18 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _FIRST, _LAST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2000, 2200))
 _MICROSECOND, _MINUTE, _DAY = timedelta(microseconds=1), 60 * SECOND, 86400 * SECOND
-_REST_OF_SECOND = SECOND - 1
 _NOT_A_TIME = "is not a date from 2000 to 2199; write 2027-01-31 or 2027-01-31T14:00:00+08:00"
-_is_iso = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:(\.\d+)|(?![,\d]))(?:Z|[-+]\d\d(?::?\d\d)?)?").fullmatch
+_AROUND_MINUTES = re.compile(r"([^:]*):([0-5][0-9](?::[0-5][0-9])?)([.,][0-9]+|)(.*)").fullmatch
+_PAST_THE_HOUR = {f"{minute:02}": minute * _MINUTE for minute in range(60)} | {
+    f"{minute:02}:{second:02}": minute * _MINUTE + second * SECOND for minute in range(60) for second in range(60)
+}
 _SPELLED = re.compile(
     r"(?P<day>.{6,40}?)(?:(?:T|,? +(?:at )?|(?<=日))"
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>[.,]\d+)?)?"
     r" ?(?P<half>[AP]M)? ?(?P<utc>Z|UTC|GMT)? ?(?:(?P<hours>[-+]\d\d?):?(?P<minutes>\d\d)?)?)?",
     re.IGNORECASE,
 ).fullmatch
+_is_whole = re.compile("[0-9]{1,19}").fullmatch
 _NUMERIC_DAY = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d\d|\d{4})").fullmatch
 
 
@@ -37,45 +40,68 @@ class Times:
 
     def __init__(self, zone: tzinfo, order: str | None) -> None:
         self._zone, self._order = zone, order
-        self.without_zone = 0
+        self.any_without_zone = False
 
     def read(self, cells: Sequence[Any]) -> list[Moment]:
         try:
-            return each(self._moment, cells)
+            return self._read(cells)
         except _OrderNeeded as doubt:
             for cell in cells:
                 found = isinstance(cell, str) and _SPELLED(_tidy(cell))
                 if found and (day := _NUMERIC_DAY(found["day"])) and max(int(day[1]), int(day[3])) > 12:
                     self._order = "dmy" if int(day[1]) > 12 else "mdy"
-                    return each(self._moment, cells)
+                    return self._read(cells)
             index = cells.index(doubt.args[0])
             raise BadCell(index, "could have the day or the month first; say which with --dates dmy or mdy") from None
 
-    def _moment(self, cell: Any) -> Moment:
-        if isinstance(cell, str):
-            if iso := _is_iso(cell):
-                try:
-                    when = datetime.fromisoformat(cell)
-                except ValueError:
-                    raise ValueError(_NOT_A_TIME) from None
-                if when.tzinfo and not iso[1] and 2000 <= when.year < 2200:  # the usual, by the shortest way
-                    return int(when.timestamp()) * SECOND, _REST_OF_SECOND
-                return self._span(when, _fraction_unit(iso[1]) if iso[1] else SECOND)
-            return self._spelled(cell)
-        if isinstance(cell, datetime):
-            return self._span(cell, 10**6 if cell.microsecond else SECOND)
-        if isinstance(cell, date):
-            return self._span(datetime.combine(cell, time()), _DAY)
-        if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
-            return self._counted(Decimal(str(cell)))
-        raise ValueError(_NOT_A_TIME)
+    def _read(self, cells: Sequence[Any]) -> list[Moment]:
+        """Many cells share a day or an hour. That is read once, and their minutes and seconds are added to it."""
+        spelled, whole_day = cache(self._spelled), cache(self._whole_day)
+        spelled_hour, dated_hour = cache(self._spelled_hour), cache(self._dated_hour)
+
+        def read(cell: Any) -> Moment:
+            if isinstance(cell, str):
+                if not (found := _AROUND_MINUTES(cell)):
+                    return self._counted(int(cell)) if _is_whole(cell) else spelled(cell)
+                before, clock, part, after = found.groups()
+                if hour := spelled_hour(before, len(clock), len(part), after):
+                    nanoseconds = int(part[1:7].ljust(6, "0")) * 1000 if part else 0
+                    return hour[0] + _PAST_THE_HOUR[clock] + nanoseconds, hour[1]
+                return self._spelled(cell)
+            if isinstance(cell, datetime):  # a workbook's, which has no zone
+                unit = 10**6 if cell.microsecond else SECOND
+                if hour := dated_hour(cell.toordinal(), cell.hour, unit):
+                    return hour[0] + (cell.minute * 60 + cell.second) * SECOND + cell.microsecond * 1000, hour[1]
+                return self._span(cell, unit)
+            if isinstance(cell, date):
+                return whole_day(cell)
+            if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
+                return self._counted(Decimal(str(cell)) if isinstance(cell, float) else cell)
+            raise ValueError(_NOT_A_TIME)
+
+        return each(read, cells)
+
+    def _spelled_hour(self, before: str, clock_length: int, part_length: int, after: str) -> Moment | None:
+        clocks, part = ("00:00"[:clock_length], "59:59"[:clock_length]), ".".ljust(part_length, "0")[:part_length]
+        try:
+            first, last = (self._spelled(f"{before}:{clock}{part}{after}") for clock in clocks)
+        except (ValueError, _OrderNeeded):
+            return None
+        return _if_even(first, last, _PAST_THE_HOUR[clocks[1]])
+
+    def _dated_hour(self, day: int, hour: int, unit: int) -> Moment | None:
+        first, last = (self._span(datetime.combine(date.fromordinal(day), time(hour, n, n)), unit) for n in (0, 59))
+        return _if_even(first, last, _PAST_THE_HOUR["59:59"])
+
+    def _whole_day(self, day: date) -> Moment:
+        return self._span(datetime.combine(day, time()), _DAY)
 
     def _span(self, when: datetime, unit: int) -> Moment:
         if not 2000 <= when.year < 2200:
             raise ValueError(_NOT_A_TIME)
         if when.tzinfo is not None:
             return (when - _EPOCH) // _MICROSECOND * 1000, unit - 1
-        self.without_zone += 1
+        self.any_without_zone = True
         first = (when.replace(tzinfo=self._zone) - _EPOCH) // _MICROSECOND * 1000
         # A day is not always 24 hours, and when the clocks go back a time happens twice.
         last = when.replace(hour=23, minute=59, second=59) if unit == _DAY else when
@@ -95,7 +121,7 @@ class Times:
             if day is None:
                 raise _OrderNeeded(cell)
             if found["hour"] is None:
-                return self._span(datetime.combine(day, time()), _DAY)
+                return self._whole_day(day)
             hour = int(found["hour"])
             if found["half"] and hour <= 12:
                 hour = hour % 12 + (12 if found["half"].upper() == "PM" else 0)
@@ -108,9 +134,9 @@ class Times:
         unit = _fraction_unit(found["part"]) if found["part"] else SECOND if found["second"] else _MINUTE
         return self._span(when, unit)
 
-    def _counted(self, number: Decimal) -> Moment:
+    def _counted(self, number: Decimal | int) -> Moment:
         """Within our two centuries, the ranges of these spellings do not overlap."""
-        if not number.is_finite() or not 0 < number < _LAST * SECOND:
+        if (isinstance(number, Decimal) and not number.is_finite()) or not 0 < number < _LAST * SECOND:
             raise ValueError(_NOT_A_TIME)
         whole = number == int(number)
         for unit in (SECOND, 10**6, 10**3, 1):
@@ -129,6 +155,11 @@ class Times:
 
 class _OrderNeeded(Exception):
     """For the cell in its arguments."""
+
+
+def _if_even(first: Moment, last: Moment, apart: int) -> Moment | None:
+    """The first, unless the clocks change between the two. In some zones they do so within an hour."""
+    return first if last == (first[0] + apart, first[1]) else None
 
 
 def _tidy(cell: str) -> str:
