@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from agentyield_processor.ledger import Ledger
+from agentyield_processor.ledger import bulk as bulk_module
 from agentyield_processor.ledger import ledger as ledger_module
 from agentyield_processor.scoring.tally import tally_of
 from tests.support.outcomes import DAY, at, deliver, outcome, paid, record, verdict
@@ -109,6 +110,7 @@ def test_a_refund_that_is_corrected_to_a_sale_no_longer_follows_what_it_reversed
 def test_an_id_counts_once_across_the_chunks_of_a_large_import(open_ledger, monkeypatch, bulk):
     monkeypatch.setattr(ledger_module, "_BULK_FEEDBACK", bulk)
     monkeypatch.setattr(ledger_module, "_FEEDBACK_AT_ONCE", 2)
+    monkeypatch.setattr(bulk_module, "_AT_ONCE", 2)
     tasks = [paid(start=n, refs=[f"r{n}"]) for n in range(4)]
     add(ledger := open_ledger(), *tasks)
     rows = [outcome(n % 6, tasks[n % 4] if n % 2 else f"r{n % 4}", value=n) for n in range(12)]
@@ -272,7 +274,7 @@ def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_
     add(orderly := new_ledger(**keys), [span for spans in tasks for span in spans])
     with monkeypatch.context() as patch:
         patch.setattr(ledger_module, "_BULK_FEEDBACK", 0)
-        patch.setattr(ledger_module, "_FEEDBACK_AT_ONCE", 1 + 3 * seed)
+        patch.setattr(bulk_module, "_AT_ONCE", 1 + 3 * seed)
         record(orderly, *rows)
     events = [[span] for spans in tasks for span in spans] + rows
     deliver(shuffled := open_ledger(config(**keys)), *chance.sample(events, len(events)), *chance.sample(rows, 5))

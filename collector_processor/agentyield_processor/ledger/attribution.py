@@ -1,14 +1,15 @@
 """Gives each outcome and late verdict to its task, whichever of the two arrives first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from agentyield_processor.ledger.database import Row, Transaction, chunked
-from agentyield_processor.ledger.revision import Revision
+from agentyield_processor.ledger.revision import Revision, Tasks
 from agentyield_processor.ledger.tallies import Change
 from agentyield_processor.records import Credit, Feedback, Task
 from agentyield_processor.scoring.trace import pack
@@ -22,6 +23,7 @@ STATUSES = ATTRIBUTED, TOO_LATE, TOO_EARLY, UNMATCHED, AMBIGUOUS = (
 )
 _COLUMNS = "body, status, feedback.trace, feedback.task"
 _BY_ID, _BY_TARGET = (f"SELECT {_COLUMNS} FROM feedback WHERE {column} IN ({{}})" for column in ("id", "target"))
+_REVERSALS = "FROM feedback WHERE target >= 'o:' AND target < 'o;'"
 _NEVER = 2**63 - 1
 _unpack = msgspec.msgpack.Decoder(Feedback).decode
 _unpack_row = msgspec.msgpack.Decoder(tuple[str, str | None, int, bytes, str, bytes | None, str | None]).decode
@@ -29,6 +31,19 @@ _unpack_row = msgspec.msgpack.Decoder(tuple[str, str | None, int, bytes, str, by
 Place = tuple[str, bytes | None, str | None]
 """A status, and the trace and task that have the credit."""
 _NOWHERE: Place = (UNMATCHED, None, None)
+_Key = TypeVar("_Key", str, int)
+
+
+class Leads(NamedTuple):
+    """What is known already of where some feedback belongs. It saves looking, and changes no result."""
+
+    rowids: Collection[int] = ()
+    """SQLite's, of the traces that it is likely to concern."""
+    by_ref: Sequence[tuple[bytes, str] | None] = ()
+    """For each item, the trace and task that `latest_tasks` gave, if that was exactly one."""
+
+
+NO_LEADS = Leads()
 
 
 def _stored(rows: Iterable[Row]) -> tuple[dict[str, Feedback], dict[str, Place]]:
@@ -59,11 +74,8 @@ def latest_versions(items: Iterable[Feedback]) -> list[Feedback]:
     return list(latest.values())
 
 
-def record(revision: Revision, items: list[Feedback], unwritten: list[bytes], rowids: Collection[int]) -> Counter[str]:
-    """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing.
-
-    `rowids` may have those of the traces that it is likely to concern.
-    """
+def record(revision: Revision, items: list[Feedback], leads: Leads, unwritten: list[bytes]) -> Counter[str]:
+    """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing."""
     stored, places = _stored(revision.sql.among(_BY_ID, [item.id for item in items]))
     currency = revision.policy.config.currency
     changed = []
@@ -75,11 +87,12 @@ def record(revision: Revision, items: list[Feedback], unwritten: list[bytes], ro
             if known == (item if item.time else replace(item, time=known.time)) or _outranks(known, item):
                 continue
         changed.append(item if item.time else replace(item, time=revision.now))  # a verdict is as of when it came
+    if 4 * len(changed) > len(items):
+        revision.load_rows(leads.rowids)
+    led = {item.id: lead for item, lead in zip(items, leads.by_ref, strict=False) if lead}
+    _place(revision, changed, places, led=led, unwritten=unwritten)
     for each in {item.currency for item in changed} - {"", revision.policy.ledger_currency}:
         revision.sql.set_meta(f"rate\t{each}", str(revision.policy.stored_value("1e12", each)))
-    if 4 * len(changed) > len(items):
-        revision.load_rows(set(rowids))
-    _place(revision, changed, places, unwritten=unwritten)
     counts = Counter([places[item.id][0] for item in items])
     counts["unchanged"] = len(items) - len(changed)
     return counts
@@ -137,6 +150,11 @@ class Follower:
 DELETE_REF = "DELETE FROM refs WHERE ref = ? AND start = ? AND trace = ? AND task = ?"
 
 
+def around_reversals(sql: Transaction) -> set[str]:
+    """The ids of the stored reversals, and of what they reverse."""
+    return {key for own, target in sql.run(f"SELECT id, target {_REVERSALS}") for key in (own, target[2:])}
+
+
 def place_again(revision: Revision, after: str, count: int) -> str | None:
     """Apply today's windows and rates to the next feedback in order of id. Return the last id, if there was any."""
     rows = revision.sql.run(f"SELECT {_COLUMNS} FROM feedback WHERE id > ? ORDER BY id LIMIT ?", after, count)
@@ -150,6 +168,7 @@ def _place(
     items: Collection[Feedback],
     places: dict[str, Place],
     *,
+    led: dict[str, tuple[bytes, str]] | None = None,
     unwritten: list[bytes] | None = None,
     may_unmatch: bool = True,
 ) -> None:
@@ -160,13 +179,13 @@ def _place(
     sql, is_new = revision.sql, unwritten is not None
     rows = [] if unwritten is None else unwritten
     direct = [item for item in items if not item.reverses]
-    found = list(_find(revision, direct))
+    found = _find(revision, direct, led or {})
     if not may_unmatch:
         found = [places[item.id] if place is _NOWHERE else place for item, place in zip(direct, found, strict=True)]
     _move(revision, direct, found, places, is_new, rows)
 
     reversals = {item.id: item for item in items if item.reverses}
-    has_reversals = sql.run("SELECT 1 FROM feedback WHERE target >= 'o:' AND target < 'o;' LIMIT 1")
+    has_reversals = sql.run(f"SELECT 1 {_REVERSALS} LIMIT 1")
     if has_reversals and sql.among(_BY_TARGET, targets := [f"o:{item.id}" for item in items]):
         write(sql, rows)  # one of them may have been corrected since
         followers, their_places = _stored(sql.among(_BY_TARGET, targets))
@@ -190,47 +209,57 @@ def _is_forgotten(revision: Revision, place: Place) -> bool:
     return place[1] is not None and not revision.stored_tasks(place[1]) and not revision.tasks(place[1])
 
 
-def _find(revision: Revision, items: list[Feedback]) -> Iterator[Place]:
-    by_ref = _latest_tasks(revision, [item for item in items if not item.trace_id])
+def _find(revision: Revision, items: list[Feedback], by_ref: dict[str, tuple[bytes, str]]) -> list[Place]:
+    """`by_ref` has, by id, the traces and tasks that some references are known to lead to. It gets the rest."""
+    shared = set()
+    unled = [(item.id, item.ref, item.time + item.grain) for item in items if not (item.trace_id or item.id in by_ref)]
+    for key, trace, task_id in latest_tasks(revision.sql, unled):
+        if key in by_ref:
+            shared.add(key)
+        by_ref[key] = trace, task_id
     traces = {each: bytes.fromhex(each) for each in {item.trace_id for item in items} if each}
-    revision.load([*traces.values(), *(trace for found in by_ref.values() for trace, _ in found)])
+    revision.load([*traces.values(), *[by_ref[item.id][0] for item in items if item.id in by_ref]])
     tasks_of, rules = revision.tasks, revision.policy.rules
+    found: list[Place] = []
     for item in items:
-        candidates: Collection[Task]
         if item.trace_id:
             trace = traces[item.trace_id]
-            candidates = tasks_of(trace).values()
-            if item.task_id:
-                candidates = [task for task in [tasks_of(trace).get(item.task_id)] if task]
-            elif item.ref and len(candidates) > 1:
-                candidates = [task for task in candidates if item.ref in task.refs] or candidates
+            candidates = _named_among(tasks_of(trace), item)
+            if len(candidates) != 1:
+                found.append((AMBIGUOUS, None, None) if candidates else _NOWHERE)
+                continue
+            (task,) = candidates
+        elif item.id in by_ref and item.id not in shared:
+            trace, task_id = by_ref[item.id]
+            task = tasks_of(trace)[task_id]
         else:
-            candidates = []
-            for trace, key in by_ref.get((item.ref, item.time + item.grain), ()):
-                candidates.append(tasks_of(trace)[key])
-        if len(candidates) != 1:
-            yield (AMBIGUOUS, None, None) if candidates else _NOWHERE
+            found.append((AMBIGUOUS, None, None) if item.id in shared else _NOWHERE)
             continue
-        (task,) = candidates
         if item.time + item.grain < task.start and not item.verdict:
-            yield TOO_EARLY, None, None
+            found.append((TOO_EARLY, None, None))
         elif item.time - task.start > rules(task.scenario).window and not item.verdict:
-            yield TOO_LATE, None, None
+            found.append((TOO_LATE, None, None))
         else:
-            yield ATTRIBUTED, trace, task.id
-
-
-def _latest_tasks(revision: Revision, items: list[Feedback]) -> dict[tuple[str, int], list[tuple[bytes, str]]]:
-    """For each reference and time, the tasks with that reference that started last before it."""
-    found: dict[tuple[str, int], list[tuple[bytes, str]]] = {}
-    for ref, moment, trace, task in revision.sql.with_values(
-        """WITH wanted (ref, moment) AS (VALUES {})
-        SELECT wanted.ref, moment, trace, task FROM wanted CROSS JOIN refs WHERE refs.ref = wanted.ref
-        AND start = (SELECT MAX(start) FROM refs earlier WHERE earlier.ref = wanted.ref AND earlier.start <= moment)""",
-        sorted({(item.ref, item.time + item.grain) for item in items}),
-    ):
-        found.setdefault((ref, moment), []).append((trace, task))
+            found.append((ATTRIBUTED, trace, task.id))
     return found
+
+
+def _named_among(tasks: Tasks, item: Feedback) -> Collection[Task]:
+    if item.task_id:
+        return [tasks[item.task_id]] if item.task_id in tasks else []
+    if item.ref and len(tasks) > 1:
+        return [task for task in tasks.values() if item.ref in task.refs] or tasks.values()
+    return tasks.values()
+
+
+def latest_tasks(sql: Transaction, wanted: Sequence[tuple[_Key, str, int]]) -> list[tuple[_Key, bytes, str]]:
+    """For each key, reference and time: the key, with each task of that reference that started last before then."""
+    return sql.with_values(
+        """WITH wanted (key, ref, moment) AS (VALUES {})
+        SELECT key, trace, task FROM wanted CROSS JOIN refs WHERE refs.ref = wanted.ref
+        AND start = (SELECT MAX(start) FROM refs earlier WHERE earlier.ref = wanted.ref AND earlier.start <= moment)""",
+        wanted,
+    )
 
 
 def _credit(revision: Revision, item: Feedback) -> Credit:

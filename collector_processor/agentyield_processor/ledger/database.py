@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -117,6 +118,10 @@ class Database(ABC):
         return self.writing()
 
     @abstractmethod
+    def opener(self) -> Callable[[], "Database"]:
+        """What a helper process can call to read the same database."""
+
+    @abstractmethod
     def has_table(self, sql: Transaction, name: str) -> bool: ...
 
     @abstractmethod
@@ -135,9 +140,10 @@ class Sqlite(Database):
     types: ClassVar = {"blob": "BLOB", "text": "TEXT", "serial": "INTEGER PRIMARY KEY", "clustered": "WITHOUT ROWID"}
     arrival_order: ClassVar = "rowid"
 
-    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60) -> None:
+    def __init__(self, path: Path, *, durable: bool = True, wait_seconds: float = 60, is_mapped: bool = False) -> None:
+        """`is_mapped` makes scattered reads quicker, and a fault of the disk fatal to the process."""
         self.path = path
-        self._durable, self._wait = durable, wait_seconds
+        self._durable, self._wait, self._is_mapped = durable, wait_seconds, is_mapped
         self._readers: list[apsw.Connection] = []
         self._writer: list[apsw.Connection] = []
         self._turn = threading.Lock()
@@ -149,6 +155,7 @@ class Sqlite(Database):
         connection.pragma("synchronous", "FULL" if self._durable else "OFF")
         connection.pragma("temp_store", "MEMORY")  # or each statement of many rows writes its undo log to a file
         connection.pragma("journal_size_limit", 4 * _MOST_CACHE)
+        connection.pragma("mmap_size", 1 << 40 if self._is_mapped else 0)
         return connection
 
     @contextmanager
@@ -205,8 +212,16 @@ class Sqlite(Database):
             sql.run(f"DROP INDEX {index}")
         yield
         if is_quicker_anew:
-            sql.run("PRAGMA threads = 2")  # for the sort
-            sql.run(definition)
+            # Only a sort that spills to files, which a small cache makes it do, has threads. It takes half the time.
+            for setting in ("temp_store = FILE", "cache_size = -8192", "threads = 2"):
+                sql.run(f"PRAGMA {setting}")
+            try:
+                sql.run(definition)
+            finally:
+                sql.run("PRAGMA temp_store = MEMORY")
+
+    def opener(self) -> Callable[[], Database]:
+        return partial(Sqlite, self.path.absolute(), is_mapped=True)
 
     def has_table(self, sql: Transaction, name: str) -> bool:
         return bool(sql.run("SELECT 1 FROM sqlite_master WHERE name = ?", name))

@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from agentyield.config import Config
 from agentyield_processor.ledger import attribution, retention, schema
-from agentyield_processor.ledger.database import Database, LedgerError, Sqlite, Transaction
+from agentyield_processor.ledger.database import Database, LedgerError, Sqlite, Transaction, chunked
 from agentyield_processor.ledger.inbox import Inbox
 from agentyield_processor.ledger.lock import only_server_of
 from agentyield_processor.ledger.reading import Snapshot
@@ -227,28 +227,32 @@ class Ledger:
                 settle(revision, {trace: [] for (trace,) in sql.run(*query)}, abandon=True)
 
     def record(
-        self, feedback: Iterable[Feedback], progress: Callable[[int], object] = lambda items: None
+        self,
+        feedback: Iterable[Feedback],
+        progress: Callable[[int], object] = lambda items: None,
+        *,
+        with_helpers: bool = False,
     ) -> Counter[str]:
-        """Store outcomes and verdicts: all, or none. Counts their distinct ids by status, and those `unchanged`."""
+        """Store outcomes and verdicts: all, or none. Counts their distinct ids by status, and those `unchanged`.
+
+        `with_helpers`, other processes share the work if there is much. They import the main module of this one.
+        """
         counts: Counter[str] = Counter()
         items = attribution.latest_versions(feedback)
         unwritten: list[bytes] = []
         is_bulk = len(items) > _BULK_FEEDBACK
         with self.database.writing(is_bulk=is_bulk) as sql:
-            places: list[int] = []
-            if not is_bulk:
-                items.sort(key=lambda item: bool(item.reverses))  # last, to be counted where they end up
-            else:
-                from agentyield_processor.ledger.ordering import in_task_order  # numpy is slow to import
-
-                items, places = in_task_order(sql, items, self.database.arrival_order)
             with self._revising(sql) as revision:
-                for at in range(0, len(items), at_once := _FEEDBACK_AT_ONCE * sql.stride):
-                    chunk = items[at : at + at_once]
-                    rowids = places[at : at + len(chunk)] if self.database.arrival_order == "rowid" else []
-                    counts.update(attribution.record(revision, chunk, unwritten, rowids))
-                    revision.flush()
-                    progress(len(chunk))
+                if is_bulk:
+                    from agentyield_processor.ledger import bulk  # its numpy is slow to import
+
+                    counts = bulk.record(self.database, revision, items, unwritten, progress, with_helpers)
+                else:
+                    items.sort(key=lambda item: bool(item.reverses))  # last, to be counted where they end up
+                    for chunk in chunked(items, _FEEDBACK_AT_ONCE * sql.stride):
+                        counts.update(attribution.record(revision, chunk, attribution.NO_LEADS, unwritten))
+                        revision.flush()
+                        progress(len(chunk))
             with self.database.filling(sql, "feedback_by_target", len(unwritten)) if is_bulk else nullcontext():
                 attribution.write(sql, unwritten)
         return counts

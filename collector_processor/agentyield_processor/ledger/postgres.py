@@ -1,9 +1,9 @@
 """PostgreSQL's way of giving the ledger what it needs, so that several processes on several machines can share one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, ClassVar
 
@@ -50,7 +50,7 @@ class Postgres(Database):
     }
 
     def __init__(self, url: str, *, wait_seconds: float = 60) -> None:
-        settings = _settings(url)
+        self._url, settings = url, _settings(url)
         self.name = f"PostgreSQL database {settings.get('dbname', '')}".rstrip()
         """For messages. The URL may hold a password."""
         self._conninfo = make_conninfo("", **_DEFAULTS | settings | {"client_encoding": "UTF8"})
@@ -110,6 +110,9 @@ class Postgres(Database):
 
     def appending(self) -> AbstractContextManager[Transaction]:
         return self._transaction(self._write)
+
+    def opener(self) -> Callable[[], Database]:
+        return partial(Postgres, self._url)
 
     def has_table(self, sql: Transaction, name: str) -> bool:
         return bool(sql.run("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?", name))

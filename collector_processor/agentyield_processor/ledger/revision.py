@@ -3,12 +3,13 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agentyield_processor.ledger import traces as stored
 from agentyield_processor.ledger.database import Row, Transaction, chunked
-from agentyield_processor.ledger.tallies import Change, TallyWriter
+from agentyield_processor.ledger.tallies import Change, Sums, TallyWriter
 from agentyield_processor.records import CONVERSATION, SECOND, TURN, Credit, Task
 from agentyield_processor.scoring.policy import Policy
 from agentyield_processor.scoring.results import as_turn, conversation_of, result_of
@@ -17,6 +18,14 @@ from agentyield_processor.scoring.trace import TRACES_AT_ONCE, ScoredTrace, pack
 Tasks = dict[str, Task]
 _NO_TASKS: Tasks = {}
 _BY_ID, _BY_ID_WITH_STEPS = (stored.select("id IN ({})", steps=steps) for steps in (False, True))
+
+
+class Unstored(NamedTuple):
+    """What a revision has yet to store once its traces are written."""
+
+    health: Counter[str]
+    turns: dict[bytes, dict[str, Task | None]]
+    sums: Sums
 
 
 class Revision:
@@ -101,8 +110,15 @@ class Revision:
                     found.append((trace, None, task))
         return found
 
+    def changed_traces(self) -> list[bytes]:
+        return list(self._changed)
+
     def flush(self) -> None:
-        """Write the traces that were changed, and forget all that were loaded."""
+        self.write_traces()
+        self._tallies.write_if_many()
+
+    def write_traces(self) -> None:
+        """Write those that were changed, and forget all that were loaded. It reads nothing."""
         for (trace, _), task in self._credited.items():
             task.result = result_of(task, self.policy.rules(task.scenario).settings)
             # A new config can change what a conversation's outcomes come to, and leave each turn's as it was.
@@ -119,6 +135,17 @@ class Revision:
         self._tallies.count(changes)
         for held in (self._rows, self._stored, self._changed, self._scored, self._credited):
             held.clear()
+
+    def hand_over(self) -> Unstored:
+        """For another revision to store."""
+        return Unstored(self.health, self._turns, self._tallies.hand_over())
+
+    def take_over(self, unstored: Unstored) -> None:
+        self.health.update(unstored.health)
+        for conversation, turns in unstored.turns.items():
+            self._turns[conversation] |= turns
+        self._tallies.take_over(unstored.sums)
+        self._tallies.write_if_many()
 
     def store(self) -> None:
         self.flush()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -41,6 +41,14 @@ _MOST_PLACES, _MOST_UNITS = 500, 20_000
 _Item = TypeVar("_Item")
 
 
+class Sums(NamedTuple):
+    """Changes that are counted and yet to be written."""
+
+    by_place: dict[_Place, Tally]
+    units: dict[str, list[int]]
+    has_subtracted: bool
+
+
 class TallyWriter:
     """Subtracts each task's stored contribution and adds the new one. It sums many changes before it writes any."""
 
@@ -49,6 +57,7 @@ class TallyWriter:
         self._live_since = now - LIVE_SECONDS * SECOND
         self._sums: dict[tuple[_Place, int], Summing] = defaultdict(Summing)
         """By place and sign."""
+        self._net: dict[_Place, Tally] = defaultdict(Tally)
         self._units: dict[str, list[int]] = {}
         self._has_subtracted = False
 
@@ -78,7 +87,20 @@ class TallyWriter:
             self._move_units(are, 1)
             for place, pairs in self._by_place(are, earned).items():
                 self._sums[place, 1].add_earnings(pairs)
-        if len(self._sums) > _MOST_PLACES or len(self._units) > _MOST_UNITS:
+
+    def hand_over(self) -> Sums:
+        """For another to write."""
+        self._sum_up()
+        return Sums(self._net, self._units, self._has_subtracted)
+
+    def take_over(self, sums: Sums) -> None:
+        for place, tally in sums.by_place.items():
+            self._net[place].add(tally)
+        add_rows(self._units, sums.units)
+        self._has_subtracted |= sums.has_subtracted
+
+    def write_if_many(self) -> None:
+        if len(self._sums) + len(self._net) > _MOST_PLACES or len(self._units) > _MOST_UNITS:
             self.write()
 
     def _by_place(self, tasks: Sequence[Task], items: Sequence[_Item]) -> dict[_Place, list[_Item]]:
@@ -97,12 +119,15 @@ class TallyWriter:
                 move[task.holdout] += sign
                 move[2] += sign * task.result.arm_value
 
-    def write(self) -> None:
-        net: dict[_Place, Tally] = defaultdict(Tally)
+    def _sum_up(self) -> None:
         for (place, sign), summing in self._sums.items():
-            net[place].add(summing.tally() if sign > 0 else negated(summing.tally()))
+            self._net[place].add(summing.tally() if sign > 0 else negated(summing.tally()))
+        self._sums.clear()
+
+    def write(self) -> None:
+        self._sum_up()
         deltas: dict[int, dict[tuple[int, str], Tally]] = defaultdict(lambda: defaultdict(Tally))
-        for (scenario, slot, live), tally in net.items():
+        for (scenario, slot, live), tally in self._net.items():
             if self._has_subtracted:  # a task that came and went must leave no scenario and no series behind
                 tally.detail = {key: row for key, row in tally.detail.items() if any(row) or _is_holdout(key)}
                 if not (tally.detail or any(tally.counts)):
@@ -123,7 +148,7 @@ class TallyWriter:
             _add(self._sql, level, tallies)
         names = [(scenario,) for _, scenario in deltas[ALL]]
         self._sql.run_many("INSERT INTO scenarios (name) VALUES (?) ON CONFLICT (name) DO NOTHING", names)
-        self._sums.clear()
+        self._net.clear()
         self._units.clear()
 
 
