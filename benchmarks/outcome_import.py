@@ -1,29 +1,44 @@
-"""Times `agentyield outcomes import` on a CSV of simulated outcomes, each attributed to a stored task.
+"""Times `agentyield outcomes import` on files of simulated outcomes, each attributed to a stored task.
 
-    python benchmarks/outcome_import.py [--rows 1000000] [--per-task 2] [--by trace_id] [--days 30]
+    python -m benchmarks.outcome_import [--rows 1000000] [--per-task 2] [--by trace_id] [--forms] [--postgres]
 
-The tasks are stored first, which is not timed and takes longer than the import.
+The tasks are stored first, which is not timed and takes longer than an import.
 """
 
 import argparse
+import csv
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import openpyxl
 
 from agentyield.config import Config
 from agentyield_processor.ledger import Ledger
 from agentyield_processor.records import AGENT, LLM, SECOND, TOOL, Batch, Step
+from tests.support.postgres import PostgresServer
 
-FIRST_START = int(datetime(2026, 11, 1, tzinfo=UTC).timestamp())
+FIRST_START, DAYS = int(datetime(2026, 11, 1, tzinfo=UTC).timestamp()), 30
 SCENARIOS = ("refund", "picks", "search")
+ZONE = ZoneInfo("Europe/Berlin")
+
+
+class Outcome(NamedTuple):
+    second: int
+    id: str
+    target: str
+    cents: int
 
 
 def batches(tasks: list[tuple[bytes, int]], with_refs: bool) -> Iterator[Batch]:
@@ -39,23 +54,59 @@ def batches(tasks: list[tuple[bytes, int]], with_refs: bool) -> Iterator[Batch]:
         yield Batch({trace: steps})
 
 
-def prepare(folder: Path, rows: int, per_task: int, by: str, days: int) -> int:
-    """Write the ledger and the CSV, in order of the outcomes' time as an export is. Return their sum in cents."""
-    chance, count = random.Random(1), -(-rows // per_task)
-    tasks = [(chance.randbytes(16), FIRST_START + number * days * 86400 // count) for number in range(count)]
-    with closing(Ledger.open(folder, Config(), create=True)) as ledger:
-        ledger.add(batches(tasks, by == "ref"))
-    outcomes = sorted(
-        (tasks[row // per_task][1] + chance.randrange(10, 6 * 86400), row // per_task, chance.randrange(100, 50_000))
-        for row in range(rows)
+def outcomes_of(tasks: list[tuple[bytes, int]], rows: int, by: str, chance: random.Random) -> list[Outcome]:
+    """In order of their time, as an export is. Few have the same value."""
+    numbers = (row * len(tasks) // rows for row in range(rows))
+    return sorted(
+        Outcome(
+            tasks[number][1] + chance.randrange(10, 6 * 86400),
+            chance.randbytes(8).hex(),
+            f"SO-{number}" if by == "ref" else tasks[number][0].hex(),
+            chance.randrange(100, 5_000_000),
+        )
+        for number in numbers
     )
-    with (folder / "outcomes.csv").open("w") as file:
-        print(f"id,{by},name,value,time", file=file)
-        for second, number, cents in outcomes:
-            target = f"SO-{number}" if by == "ref" else tasks[number][0].hex()
-            when = datetime.fromtimestamp(second, UTC).isoformat()
-            print(f"{chance.randbytes(8).hex()},{target},order_paid,{cents / 100:.2f},{when}", file=file)
-    return sum(cents for _, _, cents in outcomes)
+
+
+def rows_of(outcomes: list[Outcome], by: str, value, when) -> Iterator[list]:
+    yield ["id", by, "name", "value", "time"]
+    for each in outcomes:
+        yield [
+            each.id,
+            each.target,
+            "order_paid",
+            value(each.cents / 100),
+            when(datetime.fromtimestamp(each.second, ZONE)),
+        ]
+
+
+def plain_csv(folder: Path, outcomes: list[Outcome], by: str) -> Path:
+    with (path := folder / "outcomes.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows_of(outcomes, by, "{:.2f}".format, datetime.isoformat))
+    return path
+
+
+def german_csv(folder: Path, outcomes: list[Outcome], by: str) -> Path:
+    marks = str.maketrans(".,", ",.")
+    rows = rows_of(outcomes, by, lambda value: f"{value:,.2f}".translate(marks), "{:%d.%m.%Y %H:%M:%S}".format)
+    with (path := folder / "outcomes.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([["Zahlungen"], [], *rows])
+    return path
+
+
+def json_lines(folder: Path, outcomes: list[Outcome], by: str) -> Path:
+    keys = next(rows := rows_of(outcomes, by, float, datetime.isoformat))
+    with (path := folder / "outcomes.jsonl").open("w") as file:
+        file.writelines(json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in rows)
+    return path
+
+
+def workbook(folder: Path, outcomes: list[Outcome], by: str) -> Path:
+    sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet()
+    for row in rows_of(outcomes, by, float, lambda when: when.replace(tzinfo=None)):
+        sheet.append(row)
+    book.save(path := folder / "outcomes.xlsx")
+    return path
 
 
 def agentyield(*arguments: object) -> dict:
@@ -63,24 +114,45 @@ def agentyield(*arguments: object) -> dict:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def timed(title: str, file: Path, data: object, rows: int, held: list[Outcome], unchanged: int = 0) -> None:
+    """`held` is what the ledger should have afterwards."""
+    os.sync()  # what was prepared must not be written out during the import
+    before, began = os.times(), time.perf_counter()
+    counts = agentyield("outcomes", "import", file, "--data", data, "--zone", ZONE.key)
+    seconds, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])
+    assert (counts["attributed"], counts["unchanged"]) == (rows, unchanged), counts
+    value = agentyield("report", "--data", data)["total"]["va"]["attributed_value"]
+    assert round(value * 100) == sum(each.cents for each in held), value
+    print(f"{title}: {rows:,} rows in {seconds:.1f} s ({cpu:.1f} s of CPU)", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--per-task", type=int, default=2, help="outcomes for each task")
     parser.add_argument("--by", choices=("trace_id", "ref"), default="trace_id")
-    parser.add_argument("--days", type=int, default=30, help="over which the tasks start")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--forms", action="store_true", help="also the first import from other forms of file")
+    either.add_argument("--postgres", action="store_true", help="keep the ledger in a PostgreSQL on this machine")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        cents = prepare(folder, options.rows, options.per_task, options.by, options.days)
-        for title, unchanged in (("first import", 0), ("the same again", options.rows)):
-            before, began = os.times(), time.perf_counter()
-            counts = agentyield("outcomes", "import", folder / "outcomes.csv", "--data", folder)
-            seconds, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])
-            assert (counts["attributed"], counts["unchanged"]) == (options.rows, unchanged), counts
-            print(f"{title}: {options.rows:,} rows by {options.by} in {seconds:.1f} s ({cpu:.1f} s of CPU)")
-        value = agentyield("report", "--data", folder)["total"]["va"]["attributed_value"]
-        assert round(value * 100) == cents, (value, cents)
+    chance, rows, by, count = random.Random(1), options.rows, options.by, -(-options.rows // options.per_task)
+    tasks = [(chance.randbytes(16), FIRST_START + number * DAYS * 86400 // count) for number in range(count)]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        data = stack.enter_context(PostgresServer()).url() if options.postgres else folder / "data"
+        with closing(Ledger.open(data, Config(), create=True)) as ledger:
+            ledger.add(batches(tasks, by == "ref"))
+        first = outcomes_of(tasks, rows, by, chance)
+        for form in (german_csv, json_lines, workbook) if options.forms else ():
+            copy = shutil.copytree(data, folder / "copy")
+            timed(f"first import, {form.__name__}", form(folder, first, by), copy, rows, first)
+            shutil.rmtree(copy)
+        timed("first import", file := plain_csv(folder, first, by), data, rows, first)
+        timed("the same again", file, data, rows, first, unchanged=rows)
+        corrected = [each._replace(cents=each.cents + 1) for each in first]
+        timed("every row corrected", plain_csv(folder, corrected, by), data, rows, corrected)
+        more = outcomes_of(tasks, rows, by, chance)
+        timed("as many new rows", plain_csv(folder, more, by), data, rows, corrected + more)
 
 
 if __name__ == "__main__":

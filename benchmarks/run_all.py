@@ -49,8 +49,8 @@ def main():
     run("Limits", "benchmarks/limits.py")
     start_up()
     if options.large:
-        for per_task, key in (("10", "trace_id"), ("2", "trace_id"), ("1", "trace_id"), ("1", "ref")):
-            run(f"Outcomes, {per_task} a task", "benchmarks/outcome_import.py", "--per-task", per_task, "--by", key)
+        for options in ("--per-task 10", "--per-task 1", "--per-task 1 --by ref --forms", "--per-task 10 --postgres"):
+            run(f"Outcomes, {options}", "-m", "benchmarks.outcome_import", *options.split())
         with tempfile.TemporaryDirectory() as folder:
             run("Growth", "benchmarks/growth.py", f"{folder}/data")
             run("Page and diagnose", "-m", "benchmarks.page_and_diagnose", f"{folder}/data")

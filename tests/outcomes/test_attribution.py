@@ -284,3 +284,12 @@ def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_
             afresh = tally_of(found.task for found in snapshot.tasks(name))
             assert tally.counts == afresh.counts
             assert all(sorted(tally.rows(family)) == sorted(afresh.rows(family)) for family in ("slice", "arm"))
+
+
+def test_a_refund_is_counted_where_a_later_row_leaves_it(new_ledger, monkeypatch):
+    monkeypatch.setattr(ledger_module, "_FEEDBACK_AT_ONCE", 1)
+    deliver(ledger := new_ledger(), spans := paid(), outcome("a", spans, value=9), outcome("b", spans, value=5))
+    # The second row says that b was no sale but a refund, so the first has nothing to take back.
+    rows = outcome("c", None, value=1, reverses="b"), outcome("b", None, value=5, reverses="a")
+    assert record(ledger, *rows) == {"attributed": 1, "unmatched": 1}
+    assert va(ledger)["attributed_value"] == 4

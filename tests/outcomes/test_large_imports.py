@@ -77,7 +77,7 @@ def all_of(ledger):
     return report_from(ledger), tasks, feedback
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 def test_helpers_change_no_result(new_location, shared, seed):
     chance = random.Random(seed)
     tasks = random_tasks(chance)

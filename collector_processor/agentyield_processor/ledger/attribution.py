@@ -75,7 +75,7 @@ def latest_versions(items: Iterable[Feedback]) -> list[Feedback]:
 
 
 def record(revision: Revision, items: list[Feedback], leads: Leads, unwritten: list[bytes]) -> Counter[str]:
-    """Store feedback whose ids are distinct. Count it by status, and how much of it changed nothing."""
+    """Store feedback whose ids are distinct. Count how much of it changed nothing, and all but reversals by status."""
     stored, places = _stored(revision.sql.among(_BY_ID, [item.id for item in items]))
     currency = revision.policy.config.currency
     changed = []
@@ -93,9 +93,15 @@ def record(revision: Revision, items: list[Feedback], leads: Leads, unwritten: l
     _place(revision, changed, places, led=led, unwritten=unwritten)
     for each in {item.currency for item in changed} - {"", revision.policy.ledger_currency}:
         revision.sql.set_meta(f"rate\t{each}", str(revision.policy.stored_value("1e12", each)))
-    counts = Counter([places[item.id][0] for item in items])
+    counts = Counter([places[item.id][0] for item in items if not item.reverses])
     counts["unchanged"] = len(items) - len(changed)
     return counts
+
+
+def count_reversals(sql: Transaction, items: list[Feedback]) -> Counter[str]:
+    """By status, once all the items are recorded: until then another of them may move one."""
+    ids = [item.id for item in items if item.reverses]
+    return Counter(status for (status,) in sql.among("SELECT status FROM feedback WHERE id IN ({})", ids))
 
 
 class Follower:

@@ -95,8 +95,8 @@ class Database(ABC):
     """Safe to use from any thread."""
 
     types: ClassVar[dict[str, str]]
-    arrival_order: ClassVar = "touched"
-    """What sorts traces roughly as they came, and is quick to look up."""
+    arrival_order: ClassVar[str]
+    """A whole number that sorts traces roughly as they came, and is quick to look up."""
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Transaction]:

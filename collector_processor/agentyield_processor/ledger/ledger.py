@@ -248,13 +248,13 @@ class Ledger:
 
                     counts = bulk.record(self.database, revision, items, unwritten, progress, with_helpers)
                 else:
-                    items.sort(key=lambda item: bool(item.reverses))  # last, to be counted where they end up
                     for chunk in chunked(items, _FEEDBACK_AT_ONCE * sql.stride):
                         counts.update(attribution.record(revision, chunk, attribution.NO_LEADS, unwritten))
                         revision.flush()
                         progress(len(chunk))
             with self.database.filling(sql, "feedback_by_target", len(unwritten)) if is_bulk else nullcontext():
                 attribution.write(sql, unwritten)
+            counts.update(attribution.count_reversals(sql, items))
         return counts
 
     def rescore(self, progress: Callable[[int], object] = lambda traces: None) -> None:

@@ -33,7 +33,7 @@ def in_task_order(sql: Transaction, items: list[Feedback], arrival_order: str, s
     places = _places(sql, distinct, arrival_order)[which]
     if concerned := around_reversals(sql):
         places[[item.id in concerned for item in items]] = _REVERSED
-    places[[bool(item.reverses) for item in items]] = _REVERSAL  # last, to be counted where they end up
+    places[[bool(item.reverses) for item in items]] = _REVERSAL  # after what they reverse, to be placed once
     order = np.lexsort((which, places))
     may_end = (np.diff(which[order], append=-1) != 0) | (places[order] >= _NO_TRACE)
     ends, end = np.flatnonzero(may_end) + 1, 0
@@ -49,10 +49,10 @@ def in_task_order(sql: Transaction, items: list[Feedback], arrival_order: str, s
 def _follow_refs(sql: Transaction, items: list[Feedback], traces: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Fill in the traces of those that name none. Give the id of a task that fits each, and how many do."""
     tasks, fits = np.zeros(len(items), "S16"), np.zeros(len(items), "i4")
-    refs = ["" if item.trace_id or not item.time else item.ref for item in items]  # a verdict may get its time later
+    refs = ["" if item.trace_id else item.ref for item in items]
     if not any(refs):
         return tasks, fits
-    moments = np.array([item.time + item.grain for item in items])
+    moments = np.array([item.time + item.grain for item in items])  # with no time yet, a verdict finds none
     prefixes = np.array([ref.encode() for ref in refs], "S16")
     in_order = np.argsort(prefixes, kind="stable")[refs.count("") :]
     for at in range(0, len(in_order), _AT_ONCE):
