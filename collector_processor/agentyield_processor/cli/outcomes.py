@@ -46,7 +46,7 @@ def import_outcomes(
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     with (
         stored_ledger(data, config, create=True) as ledger,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+        Progress(console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal) as progress,
     ):
         bar = progress.add_task("Checking", total=None)
         items = from_file(file, ledger.policy.config, how, console.print)

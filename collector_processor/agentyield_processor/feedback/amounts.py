@@ -32,7 +32,13 @@ _NUMBER = {
     ).fullmatch
     for mark, group in (".,", ",.")
 }
-_PLAIN = {mark: re.compile(rf"(?:0|-?[1-9][0-9]{{0,13}})(?:[{mark}][0-9]{{1,12}})?").fullmatch for mark in ".,"}
+_PLAIN = {
+    mark: re.compile(
+        rf"(?:0|-?[1-9](?:[0-9]{{0,13}}|[0-9]{{0,2}}(?:[{group}][0-9]{{3}}){{1,3}}))(?:[{mark}][0-9]{{1,12}})?"
+    ).fullmatch
+    for mark, group in (".,", ",.")
+}
+"""The usual spellings, which need no arithmetic."""
 
 
 def currency(cell: Any) -> str:
@@ -59,7 +65,7 @@ def read_amounts(
                 raise ValueError("is not a number")
             return _canonical(str(cell))
         if is_plain(cell):
-            return _trimmed(cell.replace(",", "."))
+            return _trimmed(cell.replace(group, "").replace(",", "."))
         if cell.strip() in BLANKS:
             return None
         if not (parts := _parts(cell)):

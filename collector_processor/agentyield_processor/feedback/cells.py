@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from agentyield_processor.records import clean
@@ -31,9 +31,9 @@ def each(read: Callable[[Any], T], cells: Sequence[Any]) -> list[T]:
 
 
 def each_distinct(read: Callable[[Any], T], cells: Sequence[Any]) -> list[T]:
-    """The same for a column whose cells repeat. Equal cells share one result, which also saves memory."""
+    """The same for a column whose cells may repeat. Those then share one result, which also saves memory."""
     can_be_keys = {str, float}.issuperset(map(type, cells))  # JSON also has lists, and a `true` that equals 1
-    return each(cache(read) if can_be_keys else read, cells)
+    return each(lru_cache(4096)(read) if can_be_keys else read, cells)
 
 
 def text(cell: Any) -> str:
