@@ -18,7 +18,10 @@ from tests.support.outcomes import DAY, outcome, paid, parsed, record, verdict
 from tests.support.processor import cli, report_json
 from tests.support.spans import add, config, ns, report_from
 
-KEYS = {"scenarios": {"chat": {"per": "conversation", "value_requires": "adopted"}}, "rates": {"EUR": 0.8}}
+KEYS = {
+    "scenarios": {"chat": {"per": "conversation", "value_requires": "adopted"}, "shop": {"attribution_window": "9d"}},
+    "rates": {"EUR": 0.8},
+}
 
 
 @pytest.fixture
