@@ -170,7 +170,7 @@ def _from_workbook(data: bytes, known: Collection[str], wanted: Collection[str] 
         book = open_workbook(data)
         if name is not None and name not in book.sheet_names:
             raise BadTable(f"it has no sheet {name!r}, only {', '.join(book.sheet_names)}")
-        sheets = [Sheet(book, each) for each in (book.sheet_names if name is None else [name])]
+        sheets = [Sheet(book, each, data) for each in (book.sheet_names if name is None else [name])]
         headers = {sheet: _header(sheet.rows(), known) for sheet in sheets}
         best = max((header.known for header in headers.values()), default=0)
         if not best:
@@ -180,7 +180,7 @@ def _from_workbook(data: bytes, known: Collection[str], wanted: Collection[str] 
             raise BadTable(f"the sheets {sheet.name} and {others[0].name} both fit; choose one with --sheet")
         header = headers[sheet]
         table = _from_rows(sheet.rows(), header, wanted, "row")
-        for row, at in sheet.without_result(data):
+        for row, at in sheet.without_result():
             key = column_key(str(header.cells[at])) if 0 <= at < len(header.cells) else ""
             if row > header.line and key in table.columns:
                 raise BadTable(f"row {row}: {key} is an error, or a formula that was saved with no result")

@@ -61,7 +61,7 @@ def read_amounts(
 
     def read(cell: Any) -> str | None:
         if not isinstance(cell, str):
-            if isinstance(cell, bool) or not isinstance(cell, int | float | Decimal):
+            if type(cell) not in (float, Decimal, int):
                 raise ValueError("is not a number")
             return _canonical(str(cell))
         if is_plain(cell):

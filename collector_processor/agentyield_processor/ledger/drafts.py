@@ -53,6 +53,7 @@ def _draft(part: bytes, now: int, reader: Transaction, policy: Policy) -> Draft:
     counts = attribution.record(revision, *_unpack_part(part), unwritten)
     traces = revision.changed_traces()
     revision.write_traces()
+    unwritten.sort()  # which leaves the importer only runs to merge
     return Draft(traces, deferring.writes, revision.hand_over(), unwritten, counts)
 
 
