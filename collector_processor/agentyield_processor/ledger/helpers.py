@@ -71,7 +71,7 @@ def _result_from(pipe: Connection) -> Any:
 def _serve(pipe: Connection, open_database: Callable[[], Database], config: str, currency: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     if hasattr(os, "nice"):
-        os.nice(4)  # every helper waits while the parent does, so it goes first
+        os.nice(4)  # the parent feeds every helper, so it must not wait for a core
     gc.set_threshold(100_000, 20, 100)
     database, policy = open_database(), Policy(Config.model_validate_json(config), currency)
     with suppress(EOFError, OSError):  # the parent is gone
