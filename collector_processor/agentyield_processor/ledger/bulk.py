@@ -17,7 +17,7 @@ _AT_ONCE = 1024
 _ITEMS_PER_HELPER = 40_000
 """With fewer, starting it takes longer than it saves."""
 _MOST_HELPERS = 4
-"""The one writer cannot keep up with more."""
+"""More would wait for the importer, which has about half as much to do for a part as its helper."""
 
 
 def _helpers_for(items: int) -> int:
