@@ -8,7 +8,7 @@ from agentyield_processor.ledger import Ledger
 from agentyield_processor.ledger import bulk as bulk_module
 from agentyield_processor.ledger import ledger as ledger_module
 from agentyield_processor.scoring.tally import tally_of
-from tests.support.outcomes import DAY, at, deliver, outcome, paid, record, verdict
+from tests.support.outcomes import DAY, at, deliver, outcome, paid, random_outcome, record, verdict
 from tests.support.spans import T0, add, config, ns, report_from, task, tool
 
 
@@ -255,17 +255,7 @@ def test_any_order_gives_the_same_report_and_tallies_that_match_their_tasks(new_
         for n in range(12)
     ]
     targets = [*tasks, "r0", "r1", "r2", "r3", "c0", "c1"]
-    rows = [
-        outcome(
-            chance.randrange(20),
-            chance.choice(targets),
-            chance.randrange(12 * DAY),
-            chance.randrange(100),
-            chance.choice(("adopted", "order_paid")),
-            updated_at=at(n),
-        )
-        for n in range(30)
-    ]
+    rows = [random_outcome(chance, 20, targets, updated_at=at(n)) for n in range(30)]
     rows += [outcome(f"back{n}", None, value=n or None, reverses=chance.randrange(20)) for n in range(5)]
     rows += [
         verdict(each, chance.choice(("success", "unsafe")), time=at(9 * DAY + n))

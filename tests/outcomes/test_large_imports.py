@@ -3,8 +3,6 @@
 import multiprocessing
 import random
 import subprocess
-import sys
-import time
 from contextlib import closing
 
 import psutil
@@ -14,8 +12,8 @@ from agentyield_processor.ledger import Ledger, bulk
 from agentyield_processor.ledger import ledger as ledger_module
 from agentyield_processor.ledger.database import Unavailable
 from agentyield_processor.ledger.drafts import Draft
-from tests.support.outcomes import DAY, outcome, paid, parsed, record, verdict
-from tests.support.processor import cli, report_json
+from tests.support.outcomes import DAY, outcome, paid, parsed, random_outcome, record, verdict
+from tests.support.processor import COMMAND, cli, eventually, report_json
 from tests.support.spans import add, config, ns, report_from
 
 KEYS = {
@@ -59,15 +57,7 @@ def random_rows(chance, tasks):
     """Ids recur from file to file: outcomes change tasks, become refunds, and stop being refunds."""
     targets = [*tasks, *(f"r{n}" for n in range(32)), "c0", "c1"]
     rows = [
-        outcome(
-            chance.randrange(120),
-            chance.choice(targets),
-            chance.randrange(12 * DAY),
-            chance.randrange(100),
-            chance.choice(("adopted", "order_paid")),
-            currency=chance.choice(("USD", "USD", "EUR")),
-        )
-        for _ in range(90)
+        random_outcome(chance, 120, targets) | {"currency": chance.choice(("USD", "USD", "EUR"))} for _ in range(90)
     ]
     rows += [outcome(n, None, value=n % 3 or None, reverses=n + 1) for n in chance.sample(range(120), 8)]
     return rows + [verdict(each, chance.choice(("success", "unsafe"))) for each in chance.sample(targets, 6)]
@@ -127,15 +117,12 @@ def test_a_killed_import_leaves_no_helper_and_can_be_run_again(tmp_path):
     rows = [f"o{n},r{n % 100},paid,{n},2026-12-02" for n in range(100_000)]
     (file := tmp_path / "outcomes.csv").write_text("\n".join(["id,ref,name,value,time", *rows]))
     arguments = ("outcomes", "import", str(file), "--data", str(tmp_path))
-    with subprocess.Popen([sys.executable, "-m", "agentyield_processor", *arguments]) as importer:
-        while len(children := psutil.Process(importer.pid).children()) < 2:
-            assert importer.poll() is None
-            time.sleep(0.01)
+    with subprocess.Popen([*COMMAND, *arguments]) as importer:
+        children_of = psutil.Process(importer.pid).children
+        children = eventually(lambda: len(found := children_of()) >= 2 and found)
+        assert importer.poll() is None
         importer.kill()
-    deadline = time.monotonic() + 30
-    while any(map(is_running, children)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    eventually(lambda: not any(map(is_running, children)), seconds=30)
     assert "100,000 new or corrected" in cli(*arguments).stdout
     assert report_json("--data", tmp_path)["total"]["va"]["attributed_value"] == 99_999 * 100_000 / 2
 

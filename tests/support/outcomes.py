@@ -30,6 +30,12 @@ def outcome(id, of, seconds=60, value=None, name="order_paid", **more):
     return {"id": id, "name": name, "time": at(seconds), "value": value, **target(of), **more}
 
 
+def random_outcome(chance, ids, targets, **more):
+    """One of so many ids, in the first twelve days."""
+    id, of, seconds = chance.randrange(ids), chance.choice(targets), chance.randrange(12 * DAY)
+    return outcome(id, of, seconds, chance.randrange(100), chance.choice(("adopted", "order_paid")), **more)
+
+
 def verdict(of, verdict, **more):
     return {"verdict": verdict, **target(of), **more}
 

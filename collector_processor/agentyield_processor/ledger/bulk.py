@@ -44,7 +44,8 @@ def record(
                 changed.update(draft.traces)
             else:
                 counts.update(attribution.record(revision, part.items, part.leads, unwritten))
-                changed.update(revision.changed_traces())
+                if draft:  # after the last draft, none is left to check
+                    changed.update(revision.changed_traces())
                 revision.flush()
             progress(len(part.items))
     return counts
